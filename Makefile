@@ -1,0 +1,33 @@
+# The first Python on PATH that is new enough, unless PYTHON names one.
+PYTHON ?= $(shell for p in python3 python3.11 python3.12 python3.13 python3.14 python; do \
+	$$p -c 'import sys; sys.exit(sys.version_info < (3, 11))' 2>/dev/null && echo $$p && break; done)
+VENV ?= .venv
+BIN := $(VENV)/bin
+INSTALLED := $(VENV)/.installed
+SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
+export DATA WORKSPACE
+
+.PHONY: run test lint install
+
+# Each data folder gets a workspace of its own under workspaces/, which git ignores.
+run: $(INSTALLED)
+	@$(BIN)/cbmflow run -w "$${WORKSPACE:-workspaces/$$(basename -- "$${DATA:-sample}")}" $${DATA:+-- "$$DATA"}
+
+test: $(INSTALLED)
+	$(BIN)/pytest
+
+lint: $(INSTALLED)
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy -p cbmflow
+	$(BIN)/lint-imports
+
+install: $(INSTALLED)
+
+# A strict editable install links each file, so that mypy can follow flows/ and tasks/ into the package.
+$(INSTALLED): pyproject.toml $(SOURCES)
+	@test -n "$(PYTHON)" || { echo "cbmflow needs Python 3.11 or newer. Install it, or set PYTHON." >&2; exit 2; }
+	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
+	@echo "Installing cbmflow into $(VENV). The first time takes a few minutes." >&2
+	@$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	@touch $@

@@ -1,0 +1,37 @@
+"""The process of the embedded Prefect server. It prints its port, and ends when its standard input closes.
+
+That input closes however the parent ends, so no server is left behind even after ``kill -9``.
+"""
+
+import os
+import socket
+import sys
+import threading
+import time
+
+import uvicorn
+
+_GRACE_SECONDS = 3
+
+
+def main() -> None:
+    listener = socket.create_server(("127.0.0.1", 0))
+    os.write(1, f"{listener.getsockname()[1]}\n".encode())
+    os.dup2(2, 1)
+    server = uvicorn.Server(uvicorn.Config("prefect.server.api.server:create_app", factory=True, log_level="warning"))
+
+    def stop_with_parent() -> None:
+        os.read(sys.stdin.fileno(), 1)
+        server.should_exit = True
+        while not server.started:  # a half-made database would not open again
+            time.sleep(0.1)
+        time.sleep(_GRACE_SECONDS)
+        os._exit(0)
+
+    threading.Thread(target=stop_with_parent, daemon=True).start()
+    server.run([listener])
+    os._exit(0)
+
+
+if __name__ == "__main__":
+    main()

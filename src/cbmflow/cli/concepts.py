@@ -1,0 +1,43 @@
+"""``cbmflow concepts``."""
+
+from __future__ import annotations
+
+from typing import TYPE_CHECKING
+
+import click
+
+from cbmflow.cli.common import Result, command, model_folder
+from cbmflow.errors import UserError
+
+if TYPE_CHECKING:
+    from cbmflow.stores.workspace import Workspace
+
+
+@command
+@click.option("--model", help="A version, an alias or a model folder.  [default: the latest run]")
+def concepts(workspace: Workspace, model: str | None) -> Result:
+    """List every concept with its source, and the filter, score and threshold of each that was dropped."""
+    from cbmflow.concepts.filters import FILTERS, FilteredConcepts
+    from cbmflow.stores.workspace import FILTERED_CONCEPTS
+
+    if model:
+        with model_folder(workspace, model) as (folder, _):
+            document = (folder / "concepts.json").read_bytes()
+    elif (path := workspace.require().root / FILTERED_CONCEPTS).exists():
+        document = path.read_bytes()
+    else:
+        raise UserError(f"{workspace.root} has no concepts yet. Make them with: cbmflow run")
+    fates = FilteredConcepts.model_validate_json(document).concepts
+
+    lines = []
+    for name, reason in {None: "", **FILTERS}.items():
+        group = sorted((fate for fate in fates if fate.dropped_by == name), key=lambda fate: -fate.score)
+        if group and name:
+            lines.append(f"\n{len(group)} dropped by {name}: {reason} (threshold {group[0].threshold:.3g})")
+        elif group:
+            lines.append(f"{len(group)} kept, by agreement with CLIP")
+        for fate in group:
+            source = ", ".join(fate.sources) + (f" of {', '.join(fate.classes)}" if fate.classes else "")
+            like = f"; like '{fate.like}'" if fate.like else ""
+            lines.append(f"  {fate.score:<6.3g} {fate.concept:<31} {source}{like}")
+    return fates, "\n".join(lines)

@@ -1,0 +1,97 @@
+"""``cbmflow predict`` and ``cbmflow explain``."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+from dataclasses import asdict
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+import click
+
+from cbmflow.cli.common import Result, command, log, model_folder
+from cbmflow.errors import UserError
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from cbmflow.method.bottleneck import Decision
+    from cbmflow.stores.workspace import Workspace
+
+_SHOWN = 3
+_model = click.option("--model", default="champion", show_default=True, help="A version, an alias or a model folder.")
+
+
+@command
+@click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
+@_model
+@click.option("--top", type=click.IntRange(min=0), help="List only this many contributions; the others go to 'rest'.")
+@click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a .csv or .parquet file.")
+def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Result:
+    """Classify image files, or all images in folders, and show the concepts behind each decision."""
+    from cbmflow.data.decode import UnreadableImage, decode
+    from cbmflow.data.folders import printable, walk
+    from cbmflow.report.tables import check_destination, write_predictions
+
+    if output:
+        check_destination(output)
+    for path in paths:
+        if not path.is_dir():
+            decode(path)  # a file that was asked for by name is never passed over
+    names = []
+
+    def images() -> Iterator[Image.Image]:
+        for file in (file for path in paths for file in (walk(path) if path.is_dir() else [path])):
+            try:
+                image = decode(file)
+            except UnreadableImage as error:
+                log.warning("Skipped %s: %s", printable(str(file)), error.reason)
+                continue
+            names.append(printable(str(file)))
+            yield image
+
+    from cbmflow.model import ConceptModel
+
+    with model_folder(workspace, model) as (folder, _):
+        decisions = ConceptModel.load(folder).decide(images(), top)
+    if not decisions:
+        raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
+    rows = [{"path": name, **asdict(decision)} for name, decision in zip(names, decisions, strict=True)]
+    if output:
+        write_predictions(output, rows)
+        return rows, f"Wrote {len(rows)} predictions to {output}"
+    shown = _SHOWN if top is None else top
+    return rows, "\n".join(_describe(name, decision, shown) for name, decision in zip(names, decisions, strict=True))
+
+
+@command
+@click.argument("image", type=click.Path(path_type=Path))
+@_model
+def explain(workspace: Workspace, image: Path, model: str) -> Result:
+    """Explain one decision with concept contributions, LIME and occlusion, and write a page that shows them."""
+    from cbmflow import files
+    from cbmflow.data.decode import decode
+    from cbmflow.data.folders import printable
+
+    picture, name, params = decode(image), printable(str(image)), workspace.params_file().params()
+
+    from cbmflow.audit.cases import explain_case
+    from cbmflow.model import ConceptModel
+    from cbmflow.report.pages import case_page
+
+    with model_folder(workspace, model) as (folder, model_name):
+        case = explain_case(ConceptModel.load(folder), picture, name, None, params.audit.lime_samples, params.seed)
+    page = case_page(case, model_name)
+    report = workspace.reports("explain") / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"
+    files.write(report, page)
+    fit = f"LIME's fit has R² {case.lime.r2:.2f}" + ("." if case.lime_fits else ": too poor to rely on its map.")
+    return case.data() | {"report": report}, f"{_describe(name, case.decision, None)}\n{fit}\nPage: {report}"
+
+
+def _describe(name: str, decision: Decision, shown: int | None) -> str:
+    listed = decision.contributions[:shown]
+    lines = [f"{name}: {decision.label} ({min(decision.probability, 0.999):.1%})"]
+    lines += [f"  {term.contribution:+6.2f}  {term.phrase}" for term in listed]
+    if listed:
+        lines.append(f"  {decision.logit - sum(term.contribution for term in listed):+6.2f}  (bias and the rest)")
+    return "\n".join(lines)

@@ -1,0 +1,1 @@
+"""Where concepts come from, and the filters that thin them out."""

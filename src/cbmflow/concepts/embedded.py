@@ -1,0 +1,115 @@
+"""Answer questions with an open instruct model in this process."""
+
+from collections.abc import Iterator, Sequence
+from typing import Any
+
+import torch
+
+from cbmflow import hub
+from cbmflow.concepts.questions import Question, Reply
+
+DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+_BATCH = 32
+_MAX_TOKENS = 48
+_TEMPERATURE = 0.7
+_TOP_K = 20
+
+
+class EmbeddedLlm:
+    def __init__(self, model: str | None) -> None:
+        self.model = model or DEFAULT_MODEL
+        self.key = f"{self.model}, embedded"
+
+    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
+        from transformers import AutoModelForCausalLM, AutoTokenizer
+
+        device = hub.best_device()
+        # Without hardware support, bfloat16 is many times slower than float32.
+        half = device != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16", False)
+        tokenizer = hub.pretrained(AutoTokenizer.from_pretrained, self.model)
+        network = hub.pretrained(
+            AutoModelForCausalLM.from_pretrained, self.model, dtype=torch.bfloat16 if half else torch.float32
+        ).to(device)
+        for start in range(0, len(questions), _BATCH):
+            batch = questions[start : start + _BATCH]
+            yield from zip(batch, complete(network, tokenizer, batch), strict=True)
+
+
+class _Decoder:
+    """A batch of token sequences and their attention cache, whose rows can be repeated or dropped."""
+
+    def __init__(self, network: Any) -> None:
+        self.network = network
+        self.cache: Any = None
+        self.mask: torch.Tensor | None = None
+
+    def feed(self, rows: Sequence[Sequence[int]]) -> torch.Tensor:
+        """Append tokens to each row, and return the logits of the token after them."""
+        width = max(map(len, rows))
+        tokens = torch.tensor([[0] * (width - len(row)) + list(row) for row in rows], device=self.network.device)
+        mask = torch.tensor([[0] * (width - len(row)) + [1] * len(row) for row in rows], device=tokens.device)
+        self.mask = mask if self.mask is None else torch.cat([self.mask, mask], dim=1)
+        output = self.network(
+            input_ids=tokens,
+            attention_mask=self.mask,
+            position_ids=(self.mask.cumsum(1) - 1).clamp(min=0)[:, -width:],
+            cache=self.cache,
+            use_cache=True,
+            logits_to_keep=1,
+        )
+        self.cache = output.cache
+        return output.logits[:, -1].float().cpu()
+
+    def select(self, rows: Sequence[int]) -> None:
+        assert self.mask is not None
+        index = torch.tensor(rows, device=self.mask.device)
+        self.cache.batch_select_indices(index)
+        self.mask = self.mask[index]
+
+
+def _common_start(prompts: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
+    first, last = min(prompts), max(prompts)
+    shared = next((i for i, (a, b) in enumerate(zip(first, last, strict=False)) if a != b), len(first))
+    return first[: min(shared, len(first) - 1)]
+
+
+@torch.inference_mode()
+def complete(network: Any, tokenizer: Any, questions: Sequence[Question], top_k: int = _TOP_K) -> list[Reply]:
+    """Sample one reply per question, each from its own seed.
+
+    The worked examples are most of every prompt, so they are read once per kind of question, and a row leaves the
+    batch as soon as it ends. ``generate`` can do neither, and takes several times as long on a CPU.
+    """
+    prompts = [
+        tuple(tokenizer.apply_chat_template(q.messages(), add_generation_prompt=True, return_dict=True)["input_ids"])
+        for q in questions
+    ]
+    kinds = sorted({q.kind for q in questions})
+    starts = [_common_start([p for p, q in zip(prompts, questions, strict=True) if q.kind == kind]) for kind in kinds]
+    start_of = {prompt: kinds.index(q.kind) for prompt, q in zip(prompts, questions, strict=True)}
+    distinct = list(start_of)
+
+    decoder = _Decoder(network)
+    decoder.feed(starts)
+    decoder.select(list(start_of.values()))
+    logits = decoder.feed([prompt[len(starts[start]) :] for prompt, start in start_of.items()])
+    rows = [distinct.index(prompt) for prompt in prompts]
+    decoder.select(rows)
+    logits = logits[rows]
+
+    generators = [torch.Generator().manual_seed(q.sampling_seed()) for q in questions]
+    tokens: list[list[int]] = [[] for _ in questions]
+    live = list(range(len(questions)))
+    for length in range(1, _MAX_TOKENS + 1):
+        values, candidates = logits.topk(top_k)
+        for row, i in enumerate(live):
+            choice = torch.multinomial((values[row] / _TEMPERATURE).softmax(0), 1, generator=generators[i])
+            tokens[i].append(int(candidates[row, choice]))
+        going = [row for row, i in enumerate(live) if tokens[i][-1] != tokenizer.eos_token_id]
+        if going and len(going) < len(live):
+            decoder.select(going)
+        live = [live[row] for row in going]
+        if not live or length == _MAX_TOKENS:
+            break
+        logits = decoder.feed([tokens[i][-1:] for i in live])
+    return [Reply(tokenizer.decode(row, skip_special_tokens=True), i in live) for i, row in enumerate(tokens)]

@@ -1,0 +1,93 @@
+"""The three questions asked about each class, and how their answers are read."""
+
+import re
+import unicodedata
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from cbmflow.files import digest
+
+# kind: (question, worked examples). The examples are far from one another, so that an answer follows the class.
+_KINDS: dict[str, tuple[str, dict[str, str]]] = {
+    "features": (
+        "Which colours, shapes and parts tell {} apart in a photo?",
+        {
+            "puffin": "a thick orange beak, a black back, a round white face, webbed feet, short wings, a plump body",
+            "cactus": "sharp white spines, a thick green stem, vertical ribs, waxy skin, upright arms, small red buds",
+        },
+    ),
+    "context": (
+        "What else is often in a photo of {}?",
+        {
+            "puffin": "a rocky cliff, the open sea, small silver fish, a grassy burrow, a grey sky",
+            "kettle": "a gas stove, rising steam, a tea cup, a kitchen counter, a tiled wall",
+        },
+    ),
+    "superclass": (
+        "Which broader groups include {}?",
+        {
+            "puffin": "a seabird, a bird, an animal",
+            "kettle": "a kitchen appliance, a container, a household object",
+        },
+    ),
+}
+_REFUSAL = re.compile(r"^\W*(i['\u2019]m|i|sorry|unfortunately|as an ai|my apologies)\b(?!-)", re.IGNORECASE)
+_BULLET = re.compile(r"^\s*(?:[-*\u2022\u2013]+|\d+[.)](?!\d))\s*")
+
+
+@dataclass(frozen=True)
+class Question:
+    label: str
+    kind: str
+    sample: int
+    domain: str | None
+    seed: int
+
+    def messages(self) -> list[dict[str, str]]:
+        """The chat to send. Nothing of the user's is in it but the class name and the domain."""
+        question, examples = _KINDS[self.kind]
+        chat = [{"role": "system", "content": "Answer with short phrases, separated by commas."}]
+        for name, answer in examples.items():
+            chat.append({"role": "user", "content": question.format(f'"{name}"')})
+            chat.append({"role": "assistant", "content": answer})
+        subject = f'"{words(self.label)}"' + (f" ({self.domain})" if self.domain else "")
+        return [*chat, {"role": "user", "content": question.format(subject)}]
+
+    def key(self, model: str) -> str:
+        """What the answer is stored under: all that decides it, and nothing about other classes."""
+        return digest(model, self.messages(), self.sample, self.seed)
+
+    def sampling_seed(self) -> int:
+        return int(self.key("")[:7], 16)
+
+
+@dataclass(frozen=True)
+class Reply:
+    text: str
+    cut_off: bool = False
+
+
+def questions(classes: Sequence[str], samples: int, domain: str | None, seed: int) -> list[Question]:
+    return [Question(label, kind, n, domain, seed) for label in classes for kind in _KINDS for n in range(samples)]
+
+
+def words(label: str) -> str:
+    """A class folder's name as words: ``001.Black_footed_Albatross`` is "Black footed Albatross"."""
+    return " ".join(re.sub(r"^\d+\.(?=[^\W\d])", "", label).replace("_", " ").split())
+
+
+def parse(reply: Reply) -> list[str]:
+    """The concepts in a reply. A refusal has none, and the last item of a cut-off reply is not trusted."""
+    text = re.sub(r"<think>.*?(</think>|$)", "", unicodedata.normalize("NFC", reply.text), flags=re.DOTALL)
+    if _REFUSAL.match(text):
+        return []
+    lines = text.split("\n")
+    if any(_BULLET.match(line) for line in lines):  # a list, perhaps with chatter around it
+        items = [_BULLET.sub("", line).partition(":")[0] if _BULLET.match(line) else "" for line in lines]
+    else:
+        items = [item for line in lines for item in re.split(r"[,;]", line.rpartition(":")[2])]
+    if reply.cut_off:
+        items = items[:-1]
+    cleaned = (" ".join(item.replace("*", "").lower().split()).strip(" .,!\"'`[]") for item in items)
+    cleaned = (re.sub(r"^(and|or) ", "", item) for item in cleaned)
+    return list(dict.fromkeys(item for item in cleaned if item.isprintable() and re.search(r"[^\W\d_]", item)))

@@ -1,0 +1,1 @@
+"""Finding, decoding, hashing and splitting images; the built-in sample."""

@@ -1,0 +1,74 @@
+"""A private copy of the user's images, named by content. Every later step reads this copy, never the live folder."""
+
+from collections.abc import Callable, Iterable
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+from PIL import Image
+
+from cbmflow import files
+from cbmflow.data.dataset import Skipped
+from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.folders import Found, Listing
+from cbmflow.data.ledger import Ledger
+from cbmflow.data.likeness import signature
+from cbmflow.data.splits import Seen
+from cbmflow.errors import UserError
+
+MAX_FILE_BYTES = 512 * 2**20
+
+
+class Snapshot:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.manifest = root / "manifest.json"
+
+    def file(self, sha256: str) -> Path:
+        return self.root / "images" / sha256[:2] / sha256
+
+    def image(self, sha256: str) -> Image.Image:
+        return decode(self.file(sha256))
+
+    def take(self, listing: Listing, ledger: Ledger, tick: Callable[[], object]) -> tuple[list[Seen], list[Skipped]]:
+        """Hash and copy every readable image. The bytes that are hashed are the bytes that are copied."""
+        seen = []
+        skipped = [Skipped(path=path, reason="not in a class folder") for path in listing.stray]
+        with ThreadPoolExecutor(4) as pool:
+            for result in pool.map(lambda found: self._take(found, ledger), listing.files):
+                seen.append(result) if isinstance(result, Seen) else skipped.append(result)
+                tick()
+        for label in sorted(set(listing.classes) - {image.label for image in seen}):
+            example = next(entry for entry in skipped if label in entry.path.split("/")[:2])
+            raise UserError(
+                f"Class '{label}' has no readable image ({example.path}: {example.reason}). Give it JPEG or PNG "
+                "files, or move its folder out of the data."
+            )
+        return seen, skipped
+
+    def _take(self, found: Found, ledger: Ledger) -> Seen | Skipped:
+        try:
+            if found.file.stat().st_size > MAX_FILE_BYTES:
+                return Skipped(path=found.path, reason=f"larger than {MAX_FILE_BYTES >> 20} MB")
+            data = found.file.read_bytes()
+            sha256 = files.sha256(data)
+            known = ledger.entries.get(sha256)
+            likeness = known.signature if known else signature(decode(data))
+        except UnreadableImage as error:
+            return Skipped(path=found.path, reason=error.reason)
+        except OSError as error:
+            return Skipped(path=found.path, reason=error.strerror or "unreadable")
+        files.write(self.file(sha256), data)
+        return Seen(found.path, found.label, sha256, likeness, found.split)
+
+    def keep_only(self, hashes: Iterable[str]) -> None:
+        wanted = {self.file(sha256) for sha256 in hashes}
+        for file in self._files():
+            if file not in wanted:
+                file.unlink()
+
+    def stamp(self) -> str:
+        """Changes when a copy is added, removed or written to."""
+        return files.digest([(file.name, (stat := file.stat()).st_size, stat.st_mtime_ns) for file in self._files()])
+
+    def _files(self) -> list[Path]:
+        return sorted(self.root.glob("images/*/*"))

@@ -1,0 +1,133 @@
+"""Give each image a split that it keeps as the data changes."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from scipy.cluster.hierarchy import DisjointSet
+
+from cbmflow.data.dataset import Item
+from cbmflow.data.folders import SPLITS
+from cbmflow.data.ledger import Entry, Ledger
+from cbmflow.data.likeness import look_alikes
+from cbmflow.errors import UserError
+from cbmflow.files import digest
+from cbmflow.params import DataParams
+
+
+@dataclass(frozen=True)
+class Seen:
+    path: str
+    label: str
+    sha256: str
+    signature: bytes
+    given: str | None = None
+    """The split folder that the user put it in."""
+
+
+def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int) -> tuple[list[Item], Ledger]:
+    """Split `images`, and return them with the ledger that remembers it.
+
+    In order of precedence an image goes to: the user's val or test folder; the split that the ledger has for its
+    content, for a copy of it, or for the file that it overwrote; the split of its class that is furthest below its
+    share. The splits that the user did not provide are carved from their train folder.
+    """
+    given = {image.given for image in images}
+    carved = {split: getattr(params, split) for split in ("val", "test") if split not in given}
+    shares = {"train": 1 - sum(carved.values()), **carved}
+    group_of, recorded = _group(images, ledger)
+    groups: dict[str, list[Seen]] = defaultdict(list)
+    for image in images:
+        groups[group_of[image.sha256]].append(image)
+
+    split_of: dict[Seen, str] = {}
+    undecided = []
+    for group in sorted(groups, key=lambda group: (-len(groups[group]), digest(seed, group))):
+        members = groups[group]
+        split_of |= {image: image.given for image in members if image.given in ("val", "test")}
+        free = [image for image in members if image not in split_of]
+        known = [recorded[image.sha256] for image in members if image.sha256 in recorded]
+        overwritten = [ledger.entries[ledger.paths[i.path]].split for i in free if i.path in ledger.paths]
+        if len(free) < len(members):  # a copy is held out by the user; a third split must not get one too
+            known = ["train"]
+        if earlier := known or overwritten:
+            for image in free:
+                split = recorded.get(image.sha256, earlier[0])
+                split_of[image] = split if split in shares else "train"
+        else:
+            undecided.append(free)
+
+    sizes = Counter((image.label, split) for image, split in split_of.items())
+    totals = Counter(image.label for image in images if image.given not in ("val", "test"))
+    # Pictures under several labels go first, so that the others can still fill every split of each class.
+    for members in sorted(undecided, key=lambda members: -len({image.label for image in members})):
+        labels = {image.label for image in members}
+        split = max(
+            shares,
+            key=lambda split: (
+                sum(sizes[label, split] == 0 for label in labels),
+                sum(1 - sizes[label, split] / (shares[split] * totals[label]) for label in sorted(labels)),
+            ),
+        )
+        split_of |= dict.fromkeys(members, split)
+        sizes.update((image.label, split) for image in members)
+
+    items = [
+        Item(path=i.path, label=i.label, sha256=i.sha256, split=split_of[i], group=group_of[i.sha256]) for i in images
+    ]
+    _check_every_class_in_every_split(items, sizes, given)
+    entries = dict(ledger.entries)
+    # Where the user put one file in two splits, what was carved for it is the part to remember.
+    for image in sorted(images, key=lambda image: image.given not in ("val", "test")):
+        entries[image.sha256] = Entry(split_of[image], group_of[image.sha256], image.signature)
+    return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
+
+
+def _group(images: Sequence[Seen], ledger: Ledger) -> tuple[dict[str, str], dict[str, str]]:
+    """By content hash: each image's group of copies, and the split that the ledger has for it or its nearest copy."""
+    new = {image.sha256: image.signature for image in images if image.sha256 not in ledger.entries}
+    hashes = [*sorted(new), *sorted(ledger.entries)]
+    signatures = [new[sha] if sha in new else ledger.entries[sha].signature for sha in hashes]
+    copies = DisjointSet(range(len(new)))
+    nearest: dict[int, tuple[float, str]] = {}
+    for query, other, distance in look_alikes(signatures, list(range(len(new)))):
+        if other < len(new):
+            copies.merge(query, other)
+        elif query not in nearest or (distance, hashes[other]) < nearest[query]:
+            nearest[query] = distance, hashes[other]
+
+    group_of = {sha: entry.group for sha, entry in ledger.entries.items()}
+    recorded = {sha: entry.split for sha, entry in ledger.entries.items()}
+    for members in copies.subsets():
+        anchor = min((nearest[i] for i in members if i in nearest), default=None)
+        for i in members:
+            if match := nearest.get(i, anchor):
+                group_of[hashes[i]], recorded[hashes[i]] = group_of[match[1]], recorded[match[1]]
+            else:
+                group_of[hashes[i]] = hashes[min(members)][:16]
+    return group_of, recorded
+
+
+def _check_every_class_in_every_split(
+    items: list[Item], sizes: Counter[tuple[str, str]], given: set[str | None]
+) -> None:
+    for label in sorted({item.label for item in items}):
+        for split in SPLITS:
+            if sizes[label, split]:
+                continue
+            if split in given:
+                raise UserError(
+                    f"Class '{label}' has no readable image for your {split} split. Every split needs every class: "
+                    f"add images of it under {split}, or remove the class from all splits."
+                )
+            members = [item for item in items if item.label == label]
+            distinct = len({item.group for item in members})
+            if distinct < len(SPLITS):
+                cause = f"its {len(members)} readable image(s) show {distinct} distinct picture(s)"
+                alike = " If they only look alike, split them yourself into train, val and test folders."
+            else:
+                cause, alike = "its images already belong to other splits, and an image never changes split", ""
+            raise UserError(
+                f"Class '{label}' is too small to split: none is left for {split}, as {cause}. Add images to it, or "
+                f"move its folder out of the data.{alike if distinct < len(members) else ''}"
+            )

@@ -1,0 +1,1 @@
+"""Backbones and CLIP teachers, with their preprocessing."""

@@ -1,0 +1,102 @@
+"""From a model's name to the exact weights and preprocessing that it stands for."""
+
+from dataclasses import dataclass, fields
+from functools import cache
+from pathlib import Path
+from typing import Any
+
+from cbmflow import hub
+from cbmflow.errors import UserError, suggest
+from cbmflow.files import digest, file_sha256
+
+# Raise this when a change to decoding or preprocessing changes any embedding.
+_PIXELS_VERSION = 1
+_EXAMPLES = "Write it as open_clip:ViT-B-32/openai or timm:resnet18.a1_in1k."
+
+
+@dataclass(frozen=True)
+class EncoderSpec:
+    """All that is needed to rebuild an encoder on another machine, and to tell if it is the same one."""
+
+    name: str
+    library: str
+    architecture: str
+    repo: str
+    revision: str
+    filename: str
+    sha256: str
+    preprocess: dict[str, Any]
+    layer: str = "pooled"
+    precision: str = "fp32"
+
+    @property
+    def fingerprint(self) -> str:
+        parts = self.library, self.architecture, self.sha256, self.layer, self.preprocess, self.precision
+        return digest(*parts, _PIXELS_VERSION)[:16]
+
+    def weights(self) -> Path:
+        path = hub.weights_file(self.repo, [self.filename], self.revision)
+        if _sha256(path) != self.sha256:
+            raise UserError(
+                f"{path} is not the weights file that this model was trained with. Delete {path.resolve()} and try "
+                "again, to download it anew."
+            )
+        return path
+
+
+def resolve(name: str, key: str) -> EncoderSpec:
+    """Look up the model `name`, given in the setting `key`, and download its weights if they are not on disk."""
+    library, _, model = name.partition(":")
+    if library == "open_clip":
+        architecture, repo, filenames, preprocess = _open_clip(model, key)
+    elif key == "teacher.model":
+        raise UserError(f"teacher.model '{name}' cannot read text. Use a CLIP model: open_clip:ViT-B-32/openai.")
+    elif library == "timm":
+        architecture, repo, filenames, preprocess = _timm(model, key)
+    else:
+        raise UserError(f"Unknown {key} '{name}'. {_EXAMPLES}")
+    if not repo:
+        raise UserError(f"{key} '{name}' has no weights on the Hugging Face hub. Choose another model.")
+    path = hub.weights_file(repo, filenames)
+    # The hub's cache keeps a file under snapshots/<commit>/.
+    return EncoderSpec(name, library, architecture, repo, path.parent.name, path.name, _sha256(path), preprocess)
+
+
+def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
+    import open_clip
+    from open_clip.transform import PreprocessCfg
+
+    architecture, _, tag = model.rpartition("/")
+    config = open_clip.get_pretrained_cfg(architecture, tag)
+    if not config:
+        known = (f"open_clip:{name}/{weights}" for name, weights in open_clip.list_pretrained())
+        raise UserError(f"Unknown {key} 'open_clip:{model}'.{suggest(f'open_clip:{model}', known) or ' ' + _EXAMPLES}")
+    if config.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
+        architecture += "-quickgelu"
+    repo, _, filename = config.get("hf_hub", "").rpartition("/")
+    filenames = [filename] if filename else ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
+    preprocess = {field.name: config[field.name] for field in fields(PreprocessCfg) if field.name in config}
+    return architecture, repo, filenames, preprocess
+
+
+def _timm(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
+    import timm
+
+    try:
+        config = timm.models.get_pretrained_cfg(model, allow_unregistered=False)
+    except RuntimeError:
+        known = (f"timm:{name}" for name in timm.list_pretrained())
+        raise UserError(f"Unknown {key} 'timm:{model}'.{suggest(f'timm:{model}', known) or ' ' + _EXAMPLES}") from None
+    architecture = f"{config.architecture}.{config.tag}"
+    filenames = [config.hf_hub_filename] if config.hf_hub_filename else ["model.safetensors", "pytorch_model.bin"]
+    return architecture, config.hf_hub_id, filenames, timm.data.resolve_data_config(pretrained_cfg=config.to_dict())
+
+
+def _sha256(path: Path) -> str:
+    stat = path.stat()
+    return _remembered_sha256(path, stat.st_size, stat.st_ctime_ns)
+
+
+@cache
+def _remembered_sha256(path: Path, size: int, changed: int) -> str:
+    return file_sha256(path)

@@ -1,0 +1,54 @@
+"""Embeddings of text: CLIP's, and the sentence embeddings that the similarity filters mix with them."""
+
+from collections.abc import Sequence
+
+import numpy as np
+import torch
+
+from cbmflow import hub
+from cbmflow.encoders.image import load_clip
+from cbmflow.encoders.spec import EncoderSpec
+
+SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
+_BATCH = 32
+
+
+def unit(rows: np.ndarray) -> np.ndarray:
+    return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
+
+
+@torch.inference_mode()
+def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
+    """Unit-length rows from the text tower of a teacher."""
+    import open_clip
+
+    tokens = open_clip.get_tokenizer(spec.architecture)(list(texts))
+    clip = load_clip(spec)[0]
+    if type(clip) is open_clip.CLIP and clip.attn_mask is not None and clip.text_pool_type == "argmax":
+        # A causal tower is read at the end token, so the padding after it, most of the work, changes nothing.
+        length = int(tokens.argmax(dim=1).max()) + 1
+        tokens = tokens[:, :length]
+        clip.positional_embedding = torch.nn.Parameter(clip.positional_embedding[:length])
+        clip.attn_mask = clip.attn_mask[:length, :length]
+    clip, tokens = clip.to(hub.best_device()), tokens.to(hub.best_device())
+    return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
+
+
+@torch.inference_mode()
+def sentence_embeddings(texts: Sequence[str]) -> np.ndarray:
+    """Unit-length rows: the mean over tokens, as that model was trained."""
+    from transformers import AutoModel, AutoTokenizer
+
+    tokenizer = hub.pretrained(AutoTokenizer.from_pretrained, SENTENCE_MODEL)
+    network = hub.pretrained(AutoModel.from_pretrained, SENTENCE_MODEL).to(hub.best_device())
+    sums = []
+    for start in range(0, len(texts), _BATCH):
+        batch = tokenizer(list(texts[start : start + _BATCH]), padding=True, truncation=True, return_tensors="pt")
+        batch = batch.to(network.device)
+        sums.append((network(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1).cpu())
+    return unit(torch.cat(sums).numpy())
+
+
+def mixed_similarity(sentences: np.ndarray, clips: np.ndarray) -> np.ndarray:
+    """(sentence cosine + 3 CLIP cosine) / 4, for every pair of rows."""
+    return (sentences @ sentences.T + 3 * clips @ clips.T) / 4

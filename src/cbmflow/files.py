@@ -1,0 +1,40 @@
+"""Digests, and writes that a crash cannot leave half done."""
+
+import hashlib
+import json
+import uuid
+from pathlib import Path
+from typing import Any
+
+from pydantic_core import to_jsonable_python
+
+
+def sha256(data: bytes) -> str:
+    return hashlib.sha256(data).hexdigest()
+
+
+def file_sha256(path: Path) -> str:
+    with path.open("rb") as file:
+        return hashlib.file_digest(file, "sha256").hexdigest()
+
+
+def digest(*values: Any) -> str:
+    """Hash JSON-like values, dataclasses and pydantic models by content. The order of a mapping's keys is ignored."""
+    return sha256(json.dumps(to_jsonable_python(values), sort_keys=True).encode())
+
+
+def json_bytes(value: Any) -> bytes:
+    return (json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
+
+
+def write(path: Path, data: bytes) -> None:
+    """Make `path` hold `data`, atomically. A file that already does is left untouched."""
+    if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
+        return
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    try:
+        partial.write_bytes(data)
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)

@@ -1,0 +1,1 @@
+"""The concept layer and the sparse head: arrays in, arrays out."""

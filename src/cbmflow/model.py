@@ -1,0 +1,78 @@
+"""A trained model, and the folder that holds one."""
+
+import json
+from collections.abc import Iterable
+from itertools import islice
+from pathlib import Path
+
+import safetensors.numpy
+import torch
+
+from cbmflow.data.decode import ImageSource, decode
+from cbmflow.encoders.image import Encoder
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.errors import UserError, check_format
+from cbmflow.files import json_bytes
+from cbmflow.method.bottleneck import Bottleneck, Decision
+
+FORMAT = 1
+
+
+class ConceptModel(torch.nn.Module):
+    """A backbone with a concept bottleneck on top. Images may be paths, file contents or PIL images."""
+
+    def __init__(self, encoder: Encoder, bottleneck: Bottleneck) -> None:
+        super().__init__()
+        self.encoder = encoder
+        self.bottleneck = bottleneck.to(encoder.device)
+        self.classes = bottleneck.classes
+        self.concepts = bottleneck.concepts
+        self.eval()
+
+    @classmethod
+    def load(cls, folder: Path) -> "ConceptModel":
+        backbone, bottleneck = read_folder(folder)
+        return cls(Encoder(backbone), bottleneck)
+
+    def preprocess(self, images: Iterable[ImageSource]) -> torch.Tensor:
+        """The batch that calling the model takes."""
+        return self.encoder.normalise([self.encoder.view(decode(image)) for image in images])
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        """Logits, in the order of `classes`."""
+        return self.bottleneck(self.encoder(pixels))
+
+    def decide(self, images: Iterable[ImageSource] | ImageSource, top: int | None = None) -> list[Decision]:
+        """Each image's class with the concept contributions behind it."""
+        views = (self.encoder.view(decode(i)) for i in ([images] if isinstance(images, ImageSource) else images))
+        decisions = []
+        while batch := list(islice(views, self.encoder.batch_size)):
+            decisions += self.bottleneck.decide(self.encoder.embed(batch), top)
+        return decisions
+
+    def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[str]:
+        """Each image's class name."""
+        return [decision.label for decision in self.decide(images, top=0)]
+
+    def explain(self, image: ImageSource, top: int | None = None) -> Decision:
+        return self.decide([image], top)[0]
+
+
+def folder_files(backbone: EncoderSpec, bottleneck: Bottleneck) -> dict[str, bytes]:
+    """The contents of a model folder, by file name."""
+    card = {"format": FORMAT, "classes": bottleneck.classes, "concepts": bottleneck.concepts, "backbone": backbone}
+    arrays = {name: tensor.cpu().numpy() for name, tensor in bottleneck.state_dict().items()}
+    return {"model.json": json_bytes(card), "bottleneck.safetensors": safetensors.numpy.save(arrays)}
+
+
+def read_folder(folder: Path) -> tuple[EncoderSpec, Bottleneck]:
+    try:
+        card = json.loads((folder / "model.json").read_bytes())
+        check_format(card["format"], FORMAT, f"The model in {folder}")
+        arrays = safetensors.numpy.load_file(folder / "bottleneck.safetensors")
+        return EncoderSpec(**card["backbone"]), Bottleneck(card["classes"], card["concepts"], arrays)
+    except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
+        raise UserError(
+            f"{folder} is not a whole cbmflow model ({error}). Give a folder with model.json and "
+            "bottleneck.safetensors in it."
+        ) from None

@@ -1,0 +1,1 @@
+"""Pages that show an audit's data."""

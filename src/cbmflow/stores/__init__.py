@@ -1,0 +1,1 @@
+"""The workspace, and one module for each tool that keeps something in it."""

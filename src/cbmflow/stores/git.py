@@ -1,0 +1,41 @@
+"""The git repository that a workspace lies in."""
+
+import shutil
+import subprocess
+from collections.abc import Sequence
+from pathlib import Path
+
+from cbmflow.errors import CbmflowError, UserError
+
+_IDENTITY = {"user.name": "cbmflow", "user.email": "cbmflow@localhost"}
+
+
+def _git(root: Path, *arguments: str, check: bool = True) -> bool:
+    if not shutil.which("git"):
+        raise UserError("git is not installed, and DVC needs it to keep versions. Install git and run again.")
+    done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    if check and done.returncode:
+        raise CbmflowError(f"git failed in {root}: {(done.stderr or done.stdout).strip()}")
+    return done.returncode == 0
+
+
+def covers(root: Path) -> bool:
+    """Whether a repository would track files in `root`."""
+    inside = _git(root, "rev-parse", "--show-toplevel", check=False)
+    return inside and not _git(root, "check-ignore", "--quiet", ".dvc/config", check=False)
+
+
+def init(root: Path) -> None:
+    _git(root, "init", "--quiet")
+
+
+def commit(root: Path, paths: Sequence[str], message: str) -> None:
+    """Commit changes to `paths`, if there are any, and leave whatever else is staged."""
+    paths = [path for path in paths if (root / path).exists()]
+    _git(root, "add", "--force", "--", *paths)
+    if _git(root, "diff", "--cached", "--quiet", "--", *paths, check=False):
+        return
+    missing = {key: value for key, value in _IDENTITY.items() if not _git(root, "config", key, check=False)}
+    identity = [word for key, value in missing.items() for word in ("-c", f"{key}={value}")]
+    # An unattended run cannot answer a passphrase prompt.
+    _git(root, *identity, "commit", "--quiet", "--no-gpg-sign", "--message", message, "--only", "--", *paths)

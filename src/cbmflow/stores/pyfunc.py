@@ -1,0 +1,29 @@
+"""The code of a registered model. MLflow stores this file with each version and runs it on loading."""
+
+import sys
+from typing import Any
+
+import pandas as pd
+from mlflow.models import set_model
+from mlflow.pyfunc import PythonModel
+
+
+class ImageClassifier(PythonModel):
+    """Takes the contents of image files, as a list or a one-column table, and returns one row an image."""
+
+    def load_context(self, context: Any) -> None:
+        # An installed cbmflow comes first. The copy stored with the model serves where there is none.
+        sys.path.append(context.artifacts["source"])
+        try:
+            import cbmflow
+        finally:
+            sys.path.pop()
+        self.model = cbmflow.load(context.artifacts["model"])
+
+    # MLflow reads type hints on this method as an input schema.
+    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
+        decisions = self.model.decide([bytes(image) for image in pd.DataFrame(model_input).iloc[:, 0]], top=0)
+        return pd.DataFrame([(d.label, d.probability) for d in decisions], columns=["label", "probability"])
+
+
+set_model(ImageClassifier())

@@ -1,0 +1,194 @@
+"""MLflow: runs, and the registered versions of the model."""
+
+import os
+import re
+import shutil
+import sqlite3
+import tempfile
+from collections.abc import Iterator, Mapping
+from contextlib import closing, contextmanager
+from dataclasses import dataclass
+from importlib import metadata
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlsplit
+
+import mlflow
+from mlflow.exceptions import MlflowException
+from mlflow.models import ModelSignature
+from mlflow.types import ColSpec, Schema
+from sqlalchemy import URL
+
+from cbmflow.errors import CbmflowError, UserError
+from cbmflow.model import ConceptModel
+from cbmflow.stores.workspace import Workspace
+
+CHAMPION = "champion"
+CHALLENGER = "challenger"
+_KEY_TAG = "cbmflow_key"
+_REQUIREMENTS = ("torch", "torchvision", "open_clip_torch", "timm", "huggingface_hub", "safetensors", "pillow", "scipy")
+# Where MLflow's SQLite store keeps absolute paths.
+_LOCATIONS = {
+    "experiments": "artifact_location",
+    "runs": "artifact_uri",
+    "logged_models": "artifact_location",
+    "model_versions": "storage_location",
+}
+
+
+@dataclass(frozen=True)
+class Entry:
+    """What is recorded with one version."""
+
+    key: str
+    """A digest of everything that makes it a new version."""
+    model_folder: Path
+    params: Mapping[str, Any]
+    metrics: Mapping[str, float]
+    tags: Mapping[str, str]
+    artifacts: Mapping[str, Path]
+
+
+class Registry:
+    """The workspace's own registry, or the one at ``MLFLOW_TRACKING_URI``."""
+
+    def __init__(self, workspace: Workspace, name: str) -> None:
+        self.name = name
+        self.folder = workspace.private / "mlflow"
+        self.external = os.environ.get("MLFLOW_TRACKING_URI")
+        database = self.folder / "mlflow.db"
+        self.uri = self.external or URL.create("sqlite", database=str(database)).render_as_string()
+        self._artifacts = None if self.external else (self.folder / "artifacts").as_uri()
+        if self._artifacts:
+            workspace.require()
+            self.folder.mkdir(parents=True, exist_ok=True)
+        with self._errors():
+            self.client = mlflow.MlflowClient(self.uri, self.uri)
+            if self._artifacts:
+                self._follow_move(database, self._artifacts)
+
+    @property
+    def on_this_machine(self) -> bool:
+        return urlsplit(self.uri).scheme == "sqlite"
+
+    def _follow_move(self, database: Path, artifacts: str) -> None:
+        experiment = self.client.get_experiment_by_name(self.name)
+        if experiment and (old := experiment.artifact_location) != artifacts:
+            with closing(sqlite3.connect(database)) as connection, connection:
+                for table, column in _LOCATIONS.items():
+                    connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, artifacts))
+
+    @contextmanager
+    def _errors(self) -> Iterator[None]:
+        try:
+            yield
+        except MlflowException as error:
+            where = "the server at MLFLOW_TRACKING_URI" if self.external else self.folder
+            raise CbmflowError(f"MLflow failed: {error.message.rstrip('.')}. Check {where}, and run again.") from None
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """Point MLflow's global functions here for a moment."""
+        before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
+        mlflow.set_tracking_uri(self.uri)
+        try:
+            with self._errors():
+                yield
+        finally:
+            mlflow.set_tracking_uri(before)
+
+    def _versions(self) -> list[Any]:
+        with self._errors():
+            return list(self.client.search_model_versions(f"name = '{self.name}'"))
+
+    def find(self, key: str) -> int | None:
+        """The version registered under `key`, if its model is still whole."""
+        for version in self._versions():
+            if version.tags.get(_KEY_TAG) == key and self._is_whole(version):
+                return int(version.version)
+        return None
+
+    def _is_whole(self, version: Any) -> bool:
+        try:
+            with self.download(int(version.version)) as folder:
+                return all((folder / name).exists() for name in ("model.json", "bottleneck.safetensors"))
+        except CbmflowError:
+            if self.external:  # an outage is no reason to register again
+                raise
+            return False
+
+    def aliases(self) -> dict[str, int]:
+        with self._errors():
+            found = self.client.search_registered_models(f"name = '{self.name}'")
+            aliases = self.client.get_registered_model(self.name).aliases if found else {}
+        return {alias: int(version) for alias, version in aliases.items()}
+
+    def set_alias(self, alias: str, version: int) -> None:
+        with self._errors():
+            self.client.set_registered_model_alias(self.name, alias, str(version))
+
+    def register(self, entry: Entry) -> int:
+        """Log a run and register its model. The version appears last, so it is never seen half written."""
+        with self._current(), tempfile.TemporaryDirectory() as scratch:
+            experiment = self.client.get_experiment_by_name(self.name)
+            experiment_id = (
+                experiment.experiment_id if experiment else self.client.create_experiment(self.name, self._artifacts)
+            )
+            attached = Path(scratch, "attached")
+            for name, path in entry.artifacts.items():
+                (attached / name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, attached / name)
+            model, source = Path(scratch, "model"), Path(scratch, "source")
+            shutil.copytree(entry.model_folder, model)
+            shutil.copytree(Path(__file__).parents[1], source / "cbmflow", ignore=shutil.ignore_patterns("__pycache__"))
+            with mlflow.start_run(experiment_id=experiment_id, tags=dict(entry.tags)) as run:
+                mlflow.log_params(dict(entry.params))
+                mlflow.log_metrics(dict(entry.metrics))
+                mlflow.log_artifacts(str(attached))
+                logged = mlflow.pyfunc.log_model(
+                    name="model",
+                    python_model=str(Path(__file__).with_name("pyfunc.py")),
+                    artifacts={"model": str(model), "source": str(source)},
+                    signature=ModelSignature(
+                        Schema([ColSpec("binary")]),
+                        Schema([ColSpec("string", "label"), ColSpec("double", "probability")]),
+                    ),
+                    pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
+                )
+            if not self.client.search_registered_models(f"name = '{self.name}'"):
+                self.client.create_registered_model(self.name)
+            tags = {**entry.tags, _KEY_TAG: entry.key}
+            version = self.client.create_model_version(
+                self.name, logged.model_uri, run.info.run_id, tags, model_id=logged.model_id
+            )
+        return int(version.version)
+
+    def resolve(self, reference: str) -> int:
+        """The version that a number or an alias stands for."""
+        versions, aliases = sorted(int(version.version) for version in self._versions()), self.aliases()
+        if not versions:
+            raise UserError(f"No model is registered as '{self.name}' yet. Train one with: cbmflow run DATA")
+        version = int(reference) if reference.isdecimal() else aliases.get(reference.removeprefix("@"))
+        if version is None or version not in versions:
+            choices = ", ".join([*sorted(aliases), *map(str, versions)])
+            raise UserError(f"There is no model '{reference}'. Give a model folder, or one of: {choices}.")
+        return version
+
+    @contextmanager
+    def download(self, version: int) -> Iterator[Path]:
+        """A version's model folder, for as long as the block lasts."""
+        with tempfile.TemporaryDirectory() as scratch:
+            with self._current():
+                location = self.client.get_model_version_download_uri(self.name, str(version))
+                folder = mlflow.artifacts.download_artifacts(f"{location}/artifacts/model", dst_path=scratch)
+            yield Path(folder)
+
+    def load(self, reference: str) -> ConceptModel:
+        with self.download(self.resolve(reference)) as folder:
+            return ConceptModel.load(folder)
+
+
+def load_uri(uri: str, root: Path) -> ConceptModel:
+    if not (match := re.fullmatch(r"models:/([\w.-]+)[@/]([\w-]+)", uri)):
+        raise UserError(f"Cannot read '{uri}'. Write it as models:/cbmflow@champion or models:/cbmflow/3.")
+    return Registry(Workspace.at(root), match[1]).load(match[2])

@@ -1,0 +1,88 @@
+"""DVC: versions of the snapshot, the ledger and the concept sets."""
+
+import io
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from ruamel.yaml import YAML, YAMLError
+
+from cbmflow import files
+from cbmflow.errors import CbmflowError, UserError
+from cbmflow.stores.workspace import LEDGER, METRICS, PARAMS, VERSIONED
+
+STAGE = "cbmflow"
+
+
+def init(root: Path) -> None:
+    """Set DVC up and add the stage, keeping a DVC project or stages that the user already has."""
+    if not (root / ".dvc" / "config").exists():
+        # `dvc init` writes these files too, but also stages them in the user's git index.
+        files.write(root / ".dvc" / ".gitignore", b"/config.local\n/tmp\n/cache\n")
+        files.write(root / ".dvc" / "config", b"[core]\n    analytics = false\n    check_update = false\n")
+    path, yaml = root / "dvc.yaml", YAML()
+    try:
+        pipeline = (yaml.load(path.read_bytes()) if path.exists() else None) or {}
+    except YAMLError as error:
+        raise UserError(f"{path} is not valid YAML. Correct it and run again.\n{error}") from None
+    if STAGE not in pipeline.setdefault("stages", {}):
+        # Prefect decides what to compute, so the stage always runs, and DVC must not delete its outputs first.
+        pipeline["stages"][STAGE] = {
+            "cmd": "cbmflow run",
+            "always_changed": True,
+            "params": [{PARAMS: None}],
+            "outs": [{name: {"persist": True}} for name in VERSIONED],
+            "metrics": [{METRICS: {"cache": False, "persist": True}}],
+        }
+        out = io.BytesIO()
+        yaml.dump(pipeline, out)
+        files.write(path, out.getvalue())
+
+
+@contextmanager
+def _stage(root: Path) -> Iterator[Any]:
+    from dvc.exceptions import DvcException
+    from dvc.repo import Repo
+
+    try:
+        with Repo(str(root)) as repo, repo.lock:
+            yield repo.stage.load_one(str(root / "dvc.yaml"), STAGE)
+    except DvcException as error:
+        raise CbmflowError(f"DVC failed in {root}: {error}") from None
+
+
+def record(root: Path) -> dict[str, str]:
+    """Put the stage's outputs in DVC's cache and write dvc.lock. Returns each output's hash.
+
+    ``Repo.commit`` is refused while ``dvc repro`` runs the stage. These steps of it are not, so both routes can commit
+    a complete dvc.lock.
+    """
+    with _stage(root) as stage:
+        stage.save(run_cache=False)
+        for out in stage.outs:
+            out.commit(relink=False)
+        stage.dump(update_pipeline=False)
+        return {out.def_path: out.hash_info.value for out in stage.outs}
+
+
+def is_cached(root: Path) -> bool:
+    """Whether DVC's cache holds everything that dvc.lock names."""
+    with _stage(root) as stage:
+        return not any(out.use_cache and out.changed_cache() for out in stage.outs)
+
+
+def recorded_ledger(root: Path) -> bytes | None:
+    """The ledger of the last recorded run, if there was one."""
+    if not (root / "dvc.lock").exists():
+        return None
+    with _stage(root) as stage:
+        (out,) = (out for out in stage.outs if out.def_path == LEDGER)
+        if not out.hash_info:
+            return None
+        if out.changed_cache():
+            raise UserError(
+                f"{root / LEDGER} is missing, and without it images would change split. Fetch it with: dvc pull. To "
+                "split afresh instead, delete dvc.lock."
+            )
+        return Path(out.cache_path).read_bytes()

@@ -1,0 +1,153 @@
+"""A workspace: where everything lies, and how one is made."""
+
+import json
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from filelock import FileLock, Timeout
+
+from cbmflow import files
+from cbmflow.data.snapshot import Snapshot
+from cbmflow.errors import CbmflowError, UserError, check_format
+from cbmflow.params import ParamsFile
+from cbmflow.stores import git
+
+FORMAT = 1
+
+MARKER = "cbmflow.json"
+PARAMS = "params.yaml"
+SNAPSHOT = "snapshot"
+LEDGER = "ledger.json"
+RAW_CONCEPTS = "concepts/raw.json"
+FILTERED_CONCEPTS = "concepts/filtered.json"
+METRICS = "metrics.json"
+VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
+"""What DVC keeps."""
+_COMMITTED = (
+    MARKER,
+    PARAMS,
+    METRICS,
+    "dvc.yaml",
+    "dvc.lock",
+    ".gitignore",
+    ".dvcignore",
+    ".dvc/config",
+    ".dvc/.gitignore",
+)
+
+
+@dataclass(frozen=True)
+class Workspace:
+    root: Path
+
+    @classmethod
+    def at(cls, root: str | Path) -> "Workspace":
+        workspace = cls(Path(root).expanduser().resolve())
+        if workspace.exists:
+            check_format(workspace._marker().get("format"), FORMAT, f"The workspace {workspace.root}")
+        return workspace
+
+    @property
+    def exists(self) -> bool:
+        return (self.root / MARKER).is_file()
+
+    @property
+    def private(self) -> Path:
+        """The stores and caches: in neither git nor DVC."""
+        return self.root / ".cbmflow"
+
+    @property
+    def cache(self) -> Path:
+        """Anything in here may be deleted, and is rebuilt."""
+        return self.private / "cache"
+
+    @property
+    def snapshot(self) -> Snapshot:
+        return Snapshot(self.root / SNAPSHOT)
+
+    def params_file(self) -> ParamsFile:
+        return ParamsFile(self.root / PARAMS)
+
+    def reports(self, name: str) -> Path:
+        """A folder for pages that show the user's images, which git therefore ignores."""
+        folder = self.root / "reports" / name
+        files.write(folder / ".gitignore", b"*\n")
+        return folder
+
+    def setting_for(self, path: Path) -> str:
+        """How params.yaml names `path`: relative if it lies in the workspace, so that the two can move together."""
+        path = path.expanduser().resolve()
+        return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
+
+    def path_of(self, setting: str) -> Path:
+        return (self.root / Path(setting).expanduser()).resolve()
+
+    def check_apart_from(self, data: Path) -> None:
+        """Refuse a data folder that a run would write into."""
+        if self.root.is_relative_to(data):
+            raise UserError(
+                f"The workspace {self.root} lies in the data folder {data}, which cbmflow never writes to. Choose "
+                "another place with -w, as in -w ../my-workspace."
+            )
+        if data.is_relative_to(self.snapshot.root) or data in (self.root / "reports", self.root / "concepts"):
+            raise UserError(
+                f"cbmflow writes to {data}. Move the images elsewhere, or choose another workspace with -w."
+            )
+
+    def require(self) -> "Workspace":
+        if not self.exists:
+            raise UserError(f"{self.root} is not a workspace. Name yours with -w, or make one with: cbmflow run DATA")
+        return self
+
+    def create(self) -> None:
+        """Make whatever is missing of the workspace but its params.yaml."""
+        from cbmflow.stores import versions
+
+        if not self.exists:
+            self._claim()
+        files.write(self.private / ".gitignore", b"*\n")
+        if self._marker().get("commits") and not (self.root / ".git").exists() and not git.covers(self.root):
+            git.init(self.root)
+        ignore = self.root / ".gitignore"
+        text = ignore.read_bytes() if ignore.exists() else b""
+        if lines := [line for name in VERSIONED if (line := f"/{name}".encode()) not in text.splitlines()]:
+            with ignore.open("ab") as file:
+                file.write(b"\n".join([b""] * (text[-1:] not in (b"", b"\n")) + lines) + b"\n")
+        versions.init(self.root)
+
+    def _claim(self) -> None:
+        for taken in (path for name in (*VERSIONED, METRICS, "reports/v[0-9]*") for path in self.root.glob(name)):
+            raise UserError(f"A workspace here would overwrite {taken}. Move that, or choose another folder with -w.")
+        try:
+            self.root.mkdir(parents=True, exist_ok=True)
+            files.write(self.root / MARKER, files.json_bytes({"format": FORMAT, "commits": not git.covers(self.root)}))
+        except OSError as error:
+            raise UserError(
+                f"Cannot make a workspace at {self.root}: {error.strerror}. Choose another with -w."
+            ) from None
+
+    def _marker(self) -> dict[str, object]:
+        try:
+            return dict(json.loads((self.root / MARKER).read_bytes()))
+        except (ValueError, TypeError):
+            raise UserError(f"{self.root / MARKER} is damaged. Restore it with: git checkout -- {MARKER}") from None
+
+    def commit(self, message: str) -> None:
+        """Commit the workspace's own files, where cbmflow made the repository."""
+        if self._marker().get("commits") and (self.root / ".git").exists():
+            git.commit(self.root, _COMMITTED, message)
+
+    @contextmanager
+    def locked(self) -> Iterator[None]:
+        """Keep other runs out. The system releases the lock when its holder dies, so it is never stale."""
+        lock = FileLock(self.private / "run.lock")
+        try:
+            lock.acquire(timeout=0)
+        except Timeout:
+            raise CbmflowError(f"Another run is using {self.root}. Run again when it has ended.") from None
+        try:
+            yield
+        finally:
+            lock.release()

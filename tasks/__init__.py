@@ -1,0 +1,1 @@
+"""Prefect tasks, one file a step: read inputs, call the library, write outputs."""

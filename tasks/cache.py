@@ -1,0 +1,152 @@
+"""Exact caching for Prefect tasks.
+
+A step's key covers its name, its arguments and the code behind it. Its result is a little JSON that points at files,
+each with its digest. Later steps take those digests as arguments, so a step that is run again to the same bytes
+leaves the rest cached. Every hit is checked against the files.
+"""
+
+import functools
+import json
+import logging
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from contextvars import ContextVar
+from dataclasses import dataclass
+from importlib import metadata, resources
+from pathlib import Path
+from typing import Any, Concatenate, ParamSpec, TypeVar
+
+from prefect import task
+from pydantic import BaseModel, TypeAdapter
+
+from cbmflow import files
+from cbmflow.stores.workspace import Workspace
+
+log = logging.getLogger("cbmflow")
+
+P = ParamSpec("P")
+T = TypeVar("T")
+R = TypeVar("R", bound=BaseModel)
+
+_LIBRARIES = ("numpy", "open_clip_torch", "pillow", "scikit-image", "scipy", "timm", "torch", "transformers")
+
+
+class File(BaseModel, frozen=True):
+    path: str
+    """Relative to the workspace."""
+    sha256: str
+
+    @classmethod
+    def write(cls, workspace: Workspace, path: Path, data: bytes) -> "File":
+        files.write(path, data)
+        return cls(path=path.relative_to(workspace.root).as_posix(), sha256=files.sha256(data))
+
+    @classmethod
+    def store(cls, workspace: Workspace, name: str, data: bytes) -> "File":
+        """Keep `data` in the cache under a name that its content decides."""
+        return cls.write(workspace, workspace.cache / "files" / f"{files.sha256(data)[:16]}-{name}", data)
+
+    def at(self, workspace: Workspace) -> Path:
+        return workspace.root / self.path
+
+    def copy(self, workspace: Workspace, path: Path) -> "File":
+        return File.write(workspace, path, self.at(workspace).read_bytes())
+
+    def read(self, workspace: Workspace, kind: type[T]) -> T:
+        return TypeAdapter(kind).validate_python(json.loads(self.at(workspace).read_bytes()))
+
+    def is_whole(self, workspace: Workspace) -> bool:
+        return self.at(workspace).is_file() and files.file_sha256(self.at(workspace)) == self.sha256
+
+
+@dataclass(frozen=True)
+class TaskRun:
+    step: str
+    cached: bool
+    seconds: float
+
+
+_journal: ContextVar[list[TaskRun]] = ContextVar("journal")
+
+
+@contextmanager
+def journal() -> Iterator[list[TaskRun]]:
+    """Collect the task runs made in the block."""
+    token = _journal.set([])
+    try:
+        yield _journal.get()
+    finally:
+        _journal.reset(token)
+
+
+def was_computed(step: str) -> bool:
+    return any(run.step == step and not run.cached for run in _journal.get([]))
+
+
+@functools.cache
+def code_version() -> str:
+    """Changes with any source file of cbmflow, and with the libraries that compute its results.
+
+    An upgrade thus reruns the steps, but embeds no image and asks no question: those have keys of their own.
+    """
+    roots = [Path(str(resources.files(package))) for package in ("cbmflow", "cbmflow.tasks", "cbmflow.flows")]
+    sources = {path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".html", ".css")}
+    return files.digest(sorted(map(files.file_sha256, sources)), [metadata.version(name) for name in _LIBRARIES])
+
+
+def cache_key(name: str, arguments: dict[str, Any]) -> str:
+    """An argument counts by its content, or by its `key` if it has one. Where the workspace lies does not count."""
+    inputs = {key: getattr(value, "key", value) for key, value in arguments.items() if key != "workspace"}
+    return f"{name}-{files.digest(code_version(), inputs)[:32]}"
+
+
+def _files_in(value: Any) -> Iterator[File]:
+    if isinstance(value, File):
+        yield value
+    elif isinstance(value, BaseModel | dict):
+        for part in dict(value).values():
+            yield from _files_in(part)
+
+
+def step(
+    name: str, doing: str | None = None, holds: Callable[[Workspace, Any], bool] | None = None
+) -> Callable[[Callable[Concatenate[Workspace, P], R]], Callable[Concatenate[Workspace, P], R]]:
+    """Make a function a cached Prefect task.
+
+    `doing` is logged when it really runs. `holds` checks what a cached result says about anything but its files.
+    """
+
+    def decorate(function: Callable[Concatenate[Workspace, P], R]) -> Callable[Concatenate[Workspace, P], R]:
+        @functools.wraps(function)
+        def announced(*args: Any, **kwargs: Any) -> R:
+            if doing:
+                log.info(doing)
+            return function(*args, **kwargs)
+
+        cached = task(
+            announced,
+            name=name,
+            cache_key_fn=lambda context, arguments: cache_key(name, arguments),
+            persist_result=True,
+            result_serializer="json",
+        )
+
+        def attempt(runner: Any, *args: Any, **kwargs: Any) -> tuple[R, bool]:
+            started = time.perf_counter()
+            state = runner(*args, **kwargs, return_state=True)
+            hit = state.name == "Cached"
+            _journal.get([]).append(TaskRun(name, hit, time.perf_counter() - started))
+            return state.result(), hit
+
+        @functools.wraps(function)
+        def call(workspace: Workspace, /, *args: P.args, **kwargs: P.kwargs) -> R:
+            result, hit = attempt(cached, workspace, *args, **kwargs)
+            whole = not hit or all(file.is_whole(workspace) for file in _files_in(result))
+            if not whole or (hit and holds and not holds(workspace, result)):
+                result, _ = attempt(cached.with_options(refresh_cache=True), workspace, *args, **kwargs)
+            return result
+
+        return call
+
+    return decorate

@@ -1,0 +1,84 @@
+"""Step 2: the raw concept pool."""
+
+from collections.abc import Sequence
+from contextlib import suppress
+from typing import Literal
+
+from pydantic import BaseModel, ValidationError
+
+from cbmflow.concepts.questions import Question, Reply, parse, questions
+from cbmflow.concepts.sources import Concept, Llm, ask, pool
+from cbmflow.errors import UserError
+from cbmflow.files import json_bytes
+from cbmflow.params import ConceptParams
+from cbmflow.stores.database import Database
+from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
+from cbmflow.tasks.cache import File, log, step
+from cbmflow.tasks.progress import progress
+
+
+class Answer(BaseModel):
+    key: str
+    question: str
+    reply: Reply
+
+
+class RawConcepts(BaseModel):
+    format: Literal[1] = 1
+    source: str
+    concepts: list[Concept]
+    answers: list[Answer] = []
+
+
+@step("concepts")
+def listed_concepts(workspace: Workspace, concepts: list[Concept]) -> File:
+    return File.store(workspace, "raw.json", json_bytes(RawConcepts(source="file", concepts=concepts)))
+
+
+@step("concepts", "Proposing concepts")
+def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> File:
+    asked = questions(classes, params.samples, params.domain, seed)
+    replies = _known_replies(workspace, llm, asked)
+    if new := [question for question in asked if question not in replies]:
+        with progress(llm.key, len(new), "answers") as bar:
+            for question, reply in ask(llm, new):
+                replies[question] = reply
+                if parse(reply):
+                    Database(workspace).add_answer(question.key(llm.key), reply)
+                bar.update()
+    concepts = pool(replies.items())
+    if not concepts:
+        raise UserError(
+            f"Every reply of the LLM ({llm.key}) was empty or a refusal. Choose another llm.model, say what the images "
+            "show in concepts.domain, or give your own list in concepts.file."
+        )
+    # Empty replies are kept only now that the LLM is known to work, so that a mended server is asked again.
+    for question in new:
+        if not parse(replies[question]):
+            Database(workspace).add_answer(question.key(llm.key), replies[question])
+    for label in sorted(set(classes) - {label for concept in concepts for label in concept.classes}):
+        log.warning("The LLM gave no concept for '%s'; that class will rely on the others' concepts.", label)
+    answers = [Answer(key=q.key(llm.key), question=q.messages()[-1]["content"], reply=replies[q]) for q in asked]
+    return File.store(
+        workspace, "raw.json", json_bytes(RawConcepts(source=llm.key, concepts=concepts, answers=answers))
+    )
+
+
+def try_server(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> None:
+    """Ask the first open question, if there is one, so that a rejected key is known before any other work."""
+    asked = questions(classes, params.samples, params.domain, seed)
+    known = _known_replies(workspace, llm, asked)
+    if new := [question for question in asked if question not in known]:
+        for question, reply in llm.answer(new[:1]):
+            if parse(reply):
+                Database(workspace).add_answer(question.key(llm.key), reply)
+
+
+def _known_replies(workspace: Workspace, llm: Llm, asked: Sequence[Question]) -> dict[Question, Reply]:
+    """Earlier answers: in the store, or in the recorded concept set, which a clone has without the store."""
+    known = {}
+    with suppress(FileNotFoundError, ValidationError):
+        recorded = RawConcepts.model_validate_json((workspace.root / RAW_CONCEPTS).read_bytes())
+        known = {answer.key: answer.reply for answer in recorded.answers}
+    known |= Database(workspace).answers()
+    return {question: known[key] for question in asked if (key := question.key(llm.key)) in known}

@@ -1,0 +1,104 @@
+"""Step 8: version the data and concepts, register the model, and put the results where users look."""
+
+from typing import Any
+
+from pydantic import BaseModel
+
+from cbmflow import files
+from cbmflow.concepts.filters import FilteredConcepts
+from cbmflow.data.dataset import Dataset
+from cbmflow.params import Params, render
+from cbmflow.stores import versions
+from cbmflow.stores.database import Database
+from cbmflow.stores.registry import CHALLENGER, CHAMPION, Entry, Registry
+from cbmflow.stores.workspace import FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT, Workspace
+from cbmflow.tasks.audit import Audited
+from cbmflow.tasks.cache import File, code_version, step
+from cbmflow.tasks.head import Trained
+
+
+class Versioned(BaseModel):
+    versions: dict[str, str]
+    files: dict[str, File]
+
+
+class Registered(BaseModel):
+    name: str
+    identity: str
+    version: int
+    new: bool
+    promoted: bool
+
+
+class Published(BaseModel):
+    page: File
+    data: File
+    tables: str
+
+
+@step("version", "Versioning data and concepts", holds=lambda workspace, _: versions.is_cached(workspace.root))
+def version(
+    workspace: Workspace, manifest: File, ledger: File, raw: File, filtered: File, audited: Audited, params: Params
+) -> Versioned:
+    """`manifest`, `ledger` and `params` are already in place. They are arguments because dvc.lock records them."""
+    root = workspace.root
+    written = {
+        RAW_CONCEPTS: raw.copy(workspace, root / RAW_CONCEPTS),
+        FILTERED_CONCEPTS: filtered.copy(workspace, root / FILTERED_CONCEPTS),
+        METRICS: File.write(workspace, root / METRICS, files.json_bytes(audited.metrics)),
+    }
+    hashes = versions.record(root)
+    written["dvc.lock"] = File(path="dvc.lock", sha256=files.file_sha256(root / "dvc.lock"))
+    names = {"data_version": SNAPSHOT, "raw_concept_version": RAW_CONCEPTS, "concept_version": FILTERED_CONCEPTS}
+    return Versioned(versions={name: hashes[path] for name, path in names.items()}, files=written)
+
+
+def _still_registered(workspace: Workspace, done: Registered) -> bool:
+    registry = Registry(workspace, done.name)
+    return registry.find(done.identity) == done.version and CHAMPION in registry.aliases()
+
+
+@step("register", "Recording the model", holds=_still_registered)
+def register(
+    workspace: Workspace, trained: Trained, audited: Audited, versioned: Versioned, params: Params
+) -> Registered:
+    """A version is one model with one audit on one data and concept version. The same four are never registered twice."""
+    registry = Registry(workspace, params.registry.name)
+    identity = files.digest(trained.model_id, audited.data.sha256, versioned.versions)
+    number = registry.find(identity)
+    new = number is None
+    if number is None:
+        page = audited.page if registry.on_this_machine else audited.page_without_photos
+        attached = {"audit/audit.html": page, "audit/audit.json": audited.data, **versioned.files}
+        attached[PARAMS] = File.store(workspace, PARAMS, render(params.model_dump()))
+        entry = Entry(
+            key=identity,
+            model_folder=workspace.root / trained.folder,
+            params=params.flat(),
+            metrics=audited.metrics,
+            tags=versioned.versions | {"model_id": trained.model_id, "code_version": code_version()[:12]},
+            artifacts={name: file.at(workspace) for name, file in attached.items()},
+        )
+        number = registry.register(entry)
+    promoted = CHAMPION not in registry.aliases()
+    if promoted or new:
+        registry.set_alias(CHAMPION if promoted else CHALLENGER, number)
+    return Registered(name=registry.name, identity=identity, version=number, new=new, promoted=promoted)
+
+
+@step("publish", holds=lambda workspace, done: Database(workspace).described_run() == done.tables)
+def publish(workspace: Workspace, number: int, manifest: File, filtered: File, audited: Audited) -> Published:
+    folder = workspace.reports(f"v{number}")
+    predictions = audited.predictions.read(workspace, list[dict[str, Any]])
+    tables = {
+        "images": manifest.read(workspace, Dataset).model_dump()["images"],
+        "concepts": filtered.read(workspace, FilteredConcepts).model_dump()["concepts"],
+        "predictions": [{"version": number, **row} for row in predictions],
+    }
+    key = files.digest(number, manifest, filtered, audited.predictions)
+    Database(workspace).describe_run(key, number, tables)
+    page, data = (
+        audited.page.copy(workspace, folder / "audit.html"),
+        audited.data.copy(workspace, folder / "audit.json"),
+    )
+    return Published(page=page, data=data, tables=key)
