@@ -20,13 +20,16 @@ class Inputs:
     """From concepts.file."""
 
 
+def assigned_keys(assignments: Sequence[str]) -> set[str]:
+    return {assignment.partition("=")[0].strip() for assignment in assignments}
+
+
 def settings(workspace: Workspace, data: Path | None, assignments: Sequence[str]) -> ParamsFile:
     """The workspace's settings with those of a command line applied, not yet saved."""
     file = workspace.params_file()
     file.assign(assignments)
     # A path on the command line is meant from the current folder; in params.yaml it is read from the workspace.
-    given = {assignment.partition("=")[0].strip() for assignment in assignments}
-    for key in given & {"data.path", "concepts.file"}:
+    for key in assigned_keys(assignments) & {"data.path", "concepts.file"}:
         if (value := file.params().flat()[key]) and (Path(value).exists() or not workspace.path_of(value).exists()):
             file.set(key, workspace.setting_for(Path(value)))
     if data is not None:

@@ -1,16 +1,21 @@
 """Start a run: check what can be checked, save the settings, and run the flow against its server."""
 
+from __future__ import annotations
+
 import os
 from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING
 
 from cbmflow import files
 from cbmflow.concepts import remote
 from cbmflow.encoders.spec import resolve
 from cbmflow.flows import server
-from cbmflow.flows.inputs import Inputs, gather, settings
+from cbmflow.flows.inputs import Inputs, assigned_keys, gather, settings
 from cbmflow.stores.workspace import Workspace
+
+if TYPE_CHECKING:
+    from cbmflow.flows.train import Outcome
 
 
 def init(workspace: Workspace, data: Path | None) -> None:
@@ -21,39 +26,33 @@ def init(workspace: Workspace, data: Path | None) -> None:
         workspace.commit("Set up the cbmflow workspace")
 
 
-def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[str] = ()) -> dict[str, Any]:
-    """Returns the flow's outcome, with the steps that were `computed` and the `seconds` that each took."""
+def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[str] = ()) -> Outcome:
     file = settings(workspace, data, assignments)
     inputs = gather(workspace, file.params())
     home = workspace.private / "prefect"
     with workspace.locked(), server.started(home) as embedded:
         if embedded:
             os.environ.setdefault("PREFECT_HOME", str(home))
-        _check_models(workspace, inputs)
+        _try_llm(workspace, inputs)
         if data or assignments or not file.path.exists():
+            # A name that is not a model must not be saved.
+            for key in {"backbone.model", "teacher.model"} & assigned_keys(assignments):
+                resolve(inputs.params.flat()[key], key)
             files.write(file.path, file.render())
 
         from cbmflow.flows.train import train
         from cbmflow.tasks.cache import journal
 
-        with server.connected(embedded, workspace.cache / "results"), journal() as runs:
+        with server.connected(embedded, workspace.cache / "results"), journal() as tasks:
             state = train(str(workspace.root), return_state=True)
         if embedded:
-            embedded.wait_for_records(str(state.state_details.flow_run_id), len(runs))
-        outcome = state.result()
-
-    seconds: dict[str, float] = {}
-    for task in runs:
-        if not task.cached:
-            seconds[task.step] = round(seconds.get(task.step, 0) + task.seconds, 2)
-    return {**vars(outcome), "computed": list(seconds), "seconds": seconds}
+            embedded.wait_for_records(str(state.state_details.flow_run_id), len(tasks.runs))
+        return state.result()
 
 
-def _check_models(workspace: Workspace, inputs: Inputs) -> None:
-    params = inputs.params
+def _try_llm(workspace: Workspace, inputs: Inputs) -> None:
     if not inputs.concepts and remote.configured():
         from cbmflow.tasks.concepts import try_server
 
+        params = inputs.params
         try_server(workspace, inputs.listing.classes, remote.RemoteLlm(params.llm), params.concepts, params.seed)
-    resolve(params.backbone.model, "backbone.model")
-    resolve(params.teacher.model, "teacher.model")

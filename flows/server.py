@@ -24,6 +24,10 @@ class EmbeddedServer:
 
     def __init__(self, home: Path) -> None:
         home.mkdir(parents=True, exist_ok=True)
+        self.booted = home / "booted"
+        if not self.booted.exists():  # a first start that was cut short leaves a database that never opens
+            for leftover in home.glob("prefect.db*"):
+                leftover.unlink()
         self.log = home / "server.log"
         # Any local user, and any page in a browser, can reach loopback.
         self.auth = f"cbmflow:{secrets.token_hex(16)}"
@@ -54,6 +58,7 @@ class EmbeddedServer:
         while self.process.poll() is None and time.monotonic() < deadline:
             with suppress(httpx.TransportError):
                 if httpx.get(f"{self.url}/health", trust_env=False).is_success:
+                    self.booted.touch()
                     return
             time.sleep(0.1)
         raise CbmflowError(
@@ -73,9 +78,7 @@ class EmbeddedServer:
                 time.sleep(0.1)
 
     def stop(self) -> None:
-        """A server that is still booting is not waited for: it ends by itself."""
-        with suppress(subprocess.TimeoutExpired):
-            self.process.communicate(timeout=5)
+        self.process.communicate()
 
 
 @contextmanager

@@ -22,10 +22,9 @@ def main() -> None:
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)
-        server.should_exit = True
-        while not server.started:  # a half-made database would not open again
-            time.sleep(0.1)
-        time.sleep(_GRACE_SECONDS)
+        if server.started:
+            server.should_exit = True
+            time.sleep(_GRACE_SECONDS)
         os._exit(0)
 
     threading.Thread(target=stop_with_parent, daemon=True).start()

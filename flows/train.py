@@ -9,7 +9,7 @@ from prefect import flow
 from cbmflow.audit.findings import Finding
 from cbmflow.concepts.sources import choose_llm
 from cbmflow.data.dataset import Dataset, Item, Skipped
-from cbmflow.encoders.spec import EncoderSpec, resolve
+from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.flows.inputs import gather
 from cbmflow.params import FilterParams
 from cbmflow.stores.database import Database
@@ -17,9 +17,10 @@ from cbmflow.stores.registry import CHAMPION, Registry
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks import record
 from cbmflow.tasks.audit import audit
-from cbmflow.tasks.cache import log, was_computed
+from cbmflow.tasks.cache import Journal, journal, log
 from cbmflow.tasks.concepts import generate_concepts, listed_concepts
 from cbmflow.tasks.embed import SHARD_IMAGES, embed_shard, load_shard
+from cbmflow.tasks.encoders import pin_encoder
 from cbmflow.tasks.filter import filter_agreement, filter_presence, filter_text
 from cbmflow.tasks.head import train_head, train_probe
 from cbmflow.tasks.ingest import ingest
@@ -49,15 +50,21 @@ class Outcome:
     metrics: dict[str, float]
     findings: list[Finding]
     skipped: list[Skipped]
+    computed: dict[str, float]
+    """The steps that were not cached, with the seconds that each took."""
 
 
 @flow(name="cbmflow-train", persist_result=False)
 def train(root: str) -> Outcome:
-    workspace = Workspace.at(root)
+    with journal() as tasks:
+        return _train(Workspace.at(root), tasks)
+
+
+def _train(workspace: Workspace, tasks: Journal) -> Outcome:
     inputs = gather(workspace, workspace.params_file().params())
     params, classes, seed = inputs.params, inputs.listing.classes, inputs.params.seed
-    backbone = resolve(params.backbone.model, "backbone.model")
-    teacher = resolve(params.teacher.model, "teacher.model")
+    backbone = pin_encoder(workspace, params.backbone.model, "backbone.model").spec
+    teacher = pin_encoder(workspace, params.teacher.model, "teacher.model").spec
 
     ingested = ingest(workspace, inputs.listing, params.data, seed)
     dataset = ingested.manifest.read(workspace, Dataset)
@@ -83,16 +90,19 @@ def train(root: str) -> Outcome:
     probe = train_probe(workspace, fit, val, classes, backbone.fingerprint)
     audited = audit(workspace, ingested.manifest, trained, probe, teacher.name, params.audit, seed)
 
-    versioned = record.version(workspace, ingested.manifest, ingested.ledger, raw, filtered, audited, params)
+    versioned = record.version(
+        workspace, ingested.manifest, ingested.ledger, raw, filtered, audited, record.settings_digest(workspace)
+    )
     registered = record.register(workspace, trained, audited, versioned, params)
     published = record.publish(workspace, registered.version, ingested.manifest, filtered, audited)
     workspace.commit(f"Record model version {registered.version}")
 
+    computed = tasks.computed()
     tested = dataset.split("test")[0].path
     return Outcome(
         version=registered.version,
-        registered=registered.new and was_computed("register"),
-        promoted=registered.promoted and was_computed("register"),
+        registered=registered.new and "register" in computed,
+        promoted=registered.promoted and "register" in computed,
         champion=Registry(workspace, params.registry.name).aliases()[CHAMPION],
         accuracy=audited.metrics["accuracy"],
         nec=audited.metrics["nec"],
@@ -108,6 +118,7 @@ def train(root: str) -> Outcome:
         metrics=audited.metrics,
         findings=audited.findings,
         skipped=dataset.skipped,
+        computed=computed,
     )
 
 

@@ -40,7 +40,8 @@ def audit(
     test = dataset.split("test")
     features = Database(workspace).embeddings(backbone.fingerprint, [item.sha256 for item in test])
     decisions = bottleneck.decide(features, top=0)
-    dense = Solution(**safetensors.numpy.load_file(probe.at(workspace))).logits(features).argmax(axis=1)
+    weights = safetensors.numpy.load_file(probe.at(workspace))
+    dense = Solution(weights["coef"], weights["intercept"]).logits(features).argmax(axis=1)
 
     cases = []
     if chosen := [test[i] for i in choose_examples(test, decisions, params.examples, seed)]:

@@ -12,7 +12,7 @@ import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from contextvars import ContextVar
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from importlib import metadata, resources
 from pathlib import Path
 from typing import Any, Concatenate, ParamSpec, TypeVar
@@ -50,7 +50,7 @@ class File(BaseModel, frozen=True):
     def at(self, workspace: Workspace) -> Path:
         return workspace.root / self.path
 
-    def copy(self, workspace: Workspace, path: Path) -> "File":
+    def copy_to(self, workspace: Workspace, path: Path) -> "File":
         return File.write(workspace, path, self.at(workspace).read_bytes())
 
     def read(self, workspace: Workspace, kind: type[T]) -> T:
@@ -60,28 +60,31 @@ class File(BaseModel, frozen=True):
         return self.at(workspace).is_file() and files.file_sha256(self.at(workspace)) == self.sha256
 
 
-@dataclass(frozen=True)
-class TaskRun:
-    step: str
-    cached: bool
-    seconds: float
+@dataclass
+class Journal:
+    """The task runs of one flow run, as (step, cached, seconds)."""
+
+    runs: list[tuple[str, bool, float]] = field(default_factory=list)
+
+    def computed(self) -> dict[str, float]:
+        totals: dict[str, float] = {}
+        for name, cached, seconds in self.runs:
+            if not cached:
+                totals[name] = round(totals.get(name, 0) + seconds, 2)
+        return totals
 
 
-_journal: ContextVar[list[TaskRun]] = ContextVar("journal")
+_journal: ContextVar[Journal] = ContextVar("journal")
 
 
 @contextmanager
-def journal() -> Iterator[list[TaskRun]]:
-    """Collect the task runs made in the block."""
-    token = _journal.set([])
+def journal() -> Iterator[Journal]:
+    """Collect the task runs made in the block. An inner block shares the journal of an outer one."""
+    token = _journal.set(_journal.get(Journal()))
     try:
         yield _journal.get()
     finally:
         _journal.reset(token)
-
-
-def was_computed(step: str) -> bool:
-    return any(run.step == step and not run.cached for run in _journal.get([]))
 
 
 @functools.cache
@@ -125,18 +128,17 @@ def step(
             return function(*args, **kwargs)
 
         cached = task(
-            announced,
             name=name,
             cache_key_fn=lambda context, arguments: cache_key(name, arguments),
             persist_result=True,
             result_serializer="json",
-        )
+        )(announced)
 
         def attempt(runner: Any, *args: Any, **kwargs: Any) -> tuple[R, bool]:
             started = time.perf_counter()
             state = runner(*args, **kwargs, return_state=True)
             hit = state.name == "Cached"
-            _journal.get([]).append(TaskRun(name, hit, time.perf_counter() - started))
+            _journal.get(Journal()).runs.append((name, hit, time.perf_counter() - started))
             return state.result(), hit
 
         @functools.wraps(function)

@@ -36,15 +36,19 @@ class Published(BaseModel):
     tables: str
 
 
+def settings_digest(workspace: Workspace) -> str:
+    return files.digest([files.file_sha256(workspace.root / name) for name in (PARAMS, "dvc.yaml")])
+
+
 @step("version", "Versioning data and concepts", holds=lambda workspace, _: versions.is_cached(workspace.root))
 def version(
-    workspace: Workspace, manifest: File, ledger: File, raw: File, filtered: File, audited: Audited, params: Params
+    workspace: Workspace, manifest: File, ledger: File, raw: File, filtered: File, audited: Audited, settings: str
 ) -> Versioned:
-    """`manifest`, `ledger` and `params` are already in place. They are arguments because dvc.lock records them."""
+    """`manifest`, `ledger` and `settings` are already in place. They are arguments because dvc.lock records them."""
     root = workspace.root
     written = {
-        RAW_CONCEPTS: raw.copy(workspace, root / RAW_CONCEPTS),
-        FILTERED_CONCEPTS: filtered.copy(workspace, root / FILTERED_CONCEPTS),
+        RAW_CONCEPTS: raw.copy_to(workspace, root / RAW_CONCEPTS),
+        FILTERED_CONCEPTS: filtered.copy_to(workspace, root / FILTERED_CONCEPTS),
         METRICS: File.write(workspace, root / METRICS, files.json_bytes(audited.metrics)),
     }
     hashes = versions.record(root)
@@ -62,7 +66,7 @@ def _still_registered(workspace: Workspace, done: Registered) -> bool:
 def register(
     workspace: Workspace, trained: Trained, audited: Audited, versioned: Versioned, params: Params
 ) -> Registered:
-    """A version is one model with one audit on one data and concept version. The same four are never registered twice."""
+    """A version is one model with one audit on one data and concept version. None is registered twice."""
     registry = Registry(workspace, params.registry.name)
     identity = files.digest(trained.model_id, audited.data.sha256, versioned.versions)
     number = registry.find(identity)
@@ -98,7 +102,7 @@ def publish(workspace: Workspace, number: int, manifest: File, filtered: File, a
     key = files.digest(number, manifest, filtered, audited.predictions)
     Database(workspace).describe_run(key, number, tables)
     page, data = (
-        audited.page.copy(workspace, folder / "audit.html"),
-        audited.data.copy(workspace, folder / "audit.json"),
+        audited.page.copy_to(workspace, folder / "audit.html"),
+        audited.data.copy_to(workspace, folder / "audit.json"),
     )
     return Published(page=page, data=data, tables=key)

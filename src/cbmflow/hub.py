@@ -25,11 +25,18 @@ def weights_file(repo: str, filenames: Sequence[str], revision: str | None = Non
 
 def pretrained(load: Callable[..., Any], name: str, **options: Any) -> Any:
     """Call a transformers ``from_pretrained``."""
-    for offline in (True, False):
-        try:
-            return load(name, local_files_only=offline, **options)
-        except (OSError, ValueError) as error:
-            reason = str(error).splitlines()[0]
+    from transformers.utils.logging import set_tqdm_hook
+
+    # Its bar for reading the weights would break into ours. Downloads keep theirs.
+    hook = set_tqdm_hook(lambda bar, args, kwargs: bar(*args, **{**kwargs, "disable": True}))
+    try:
+        for offline in (True, False):
+            try:
+                return load(name, local_files_only=offline, **options)
+            except (OSError, ValueError) as error:
+                reason = str(error).splitlines()[0]
+    finally:
+        set_tqdm_hook(hook)
     raise UserError(f"Could not load the model '{name}': {reason} {_ADVICE}")
 
 

@@ -19,25 +19,25 @@ class Section(BaseModel):
 
 class DataParams(Section):
     path: str | None = None
-    val: float = Field(0.15, gt=0, lt=0.5)
-    test: float = Field(0.15, gt=0, lt=0.5)
+    val: float = Field(default=0.15, gt=0, lt=0.5)
+    test: float = Field(default=0.15, gt=0, lt=0.5)
 
 
 class ConceptParams(Section):
     file: str | None = None
     domain: str | None = None
-    samples: int = Field(2, ge=1, le=20)
+    samples: int = Field(default=2, ge=1, le=20)
 
 
 class LlmParams(Section):
     model: str | None = None
-    timeout: float = Field(60, gt=0)
-    retries: int = Field(4, ge=0)
-    concurrency: int = Field(8, ge=1, le=256)
+    timeout: float = Field(default=60, gt=0)
+    retries: int = Field(default=4, ge=0)
+    concurrency: int = Field(default=8, ge=1, le=256)
 
 
 class FilterParams(Section):
-    max_length: int = Field(30, ge=1)
+    max_length: int = Field(default=30, ge=1)
     class_similarity: Cosine = 0.85
     concept_similarity: Cosine = 0.9
     presence: Cosine | Literal["auto"] = "auto"
@@ -50,30 +50,30 @@ class BackboneParams(Section):
 
 class TeacherParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
-    template: str = Field("{}", pattern=r"\{\}")
+    template: str = Field(default="{}", pattern=r"\{\}")
 
 
 class LayerParams(Section):
-    steps: int = Field(200, ge=0)
-    enough_agreement: float = Field(0.85, gt=0, le=1)
+    steps: int = Field(default=200, ge=0)
+    enough_agreement: float = Field(default=0.85, gt=0, le=1)
 
 
 class HeadParams(Section):
-    nec: float = Field(10, ge=1)
-    alpha: float = Field(0.99, gt=0, le=1)
+    nec: float = Field(default=10, ge=1)
+    alpha: float = Field(default=0.99, gt=0, le=1)
 
 
 class AuditParams(Section):
-    examples: int = Field(4, ge=0)
-    lime_samples: int = Field(160, ge=64)
+    examples: int = Field(default=4, ge=0)
+    lime_samples: int = Field(default=160, ge=64)
 
 
 class RegistryParams(Section):
-    name: str = Field("cbmflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+    name: str = Field(default="cbmflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
 
 
 class Params(Section):
-    seed: int = Field(0, ge=0, lt=2**32)
+    seed: int = Field(default=0, ge=0, lt=2**32)
     runner: Literal["local"] = "local"
     data: DataParams = DataParams()
     concepts: ConceptParams = ConceptParams()

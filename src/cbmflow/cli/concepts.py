@@ -30,7 +30,7 @@ def concepts(workspace: Workspace, model: str | None) -> Result:
     fates = FilteredConcepts.model_validate_json(document).concepts
 
     lines = []
-    for name, reason in {None: "", **FILTERS}.items():
+    for name, reason in [(None, ""), *FILTERS.items()]:
         group = sorted((fate for fate in fates if fate.dropped_by == name), key=lambda fate: -fate.score)
         if group and name:
             lines.append(f"\n{len(group)} dropped by {name}: {reason} (threshold {group[0].threshold:.3g})")

@@ -6,13 +6,14 @@ import shlex
 import shutil
 import sys
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from cbmflow.cli.common import Result, command
 
 if TYPE_CHECKING:
+    from cbmflow.flows.train import Outcome
     from cbmflow.stores.workspace import Workspace
 
 _LISTED = 10
@@ -53,32 +54,32 @@ def _to_type(workspace: Workspace, *words: str) -> str:
     return shlex.join(word.removeprefix(here) for word in (program, *words, *where))
 
 
-def _summary(workspace: Workspace, outcome: dict[str, Any]) -> str:
-    version, champion, metrics, images = (outcome[key] for key in ("version", "champion", "metrics", "images"))
-    state = f"Registered version {version}" if outcome["registered"] else f"Nothing new to register: version {version}"
+def _summary(workspace: Workspace, outcome: Outcome) -> str:
+    version, champion, metrics, images = outcome.version, outcome.champion, outcome.metrics, outcome.images
+    state = f"Registered version {version}" if outcome.registered else f"Nothing new to register: version {version}"
     role = "It is the champion." if version == champion else f"The champion is still version {champion}."
-    data = "synthetic road signs" if outcome["synthetic"] else "images"
+    data = "synthetic road signs" if outcome.synthetic else "images"
     lines = [
         "",
         f"{state}. {role}",
-        f"  Accuracy  {outcome['accuracy']:.1%} on {images['test']} unseen {data} (95% interval "
+        f"  Accuracy  {outcome.accuracy:.1%} on {images['test']} unseen {data} (95% interval "
         f"{metrics['accuracy_low']:.1%} to {metrics['accuracy_high']:.1%}); a dense probe gets "
         f"{metrics['dense_accuracy']:.1%}",
-        f"  Concepts  {outcome['nec']:.1f} per class, from {outcome['concepts']} kept of "
+        f"  Concepts  {outcome.nec:.1f} per class, from {outcome.concepts} kept of "
         f"{metrics['concepts_proposed']:.0f} proposed",
         f"  Images    {images['train']} train, {images['val']} val, {images['test']} test, {images['skipped']} "
-        f"skipped, in {len(outcome['classes'])} classes; {outcome['embedded']} embedded in this run",
-        f"  Report    {outcome['report']}",
+        f"skipped, in {len(outcome.classes)} classes; {outcome.embedded} embedded in this run",
+        f"  Report    {outcome.report}",
     ]
-    if outcome["findings"]:
-        lines += ["", *(f"{finding.severity.capitalize()}: {finding.message}" for finding in outcome["findings"])]
-    lines += [f"  skipped {file.path}: {file.reason}" for file in outcome["skipped"][:_LISTED]]
+    if outcome.findings:
+        lines += ["", *(f"{finding.severity.capitalize()}: {finding.message}" for finding in outcome.findings)]
+    lines += [f"  skipped {file.path}: {file.reason}" for file in outcome.skipped[:_LISTED]]
     model = [] if version == champion else ["--model", str(version)]
     lines += [
         "",
         "Next, open the report, or try:",
-        f"  {_to_type(workspace, 'predict', str(outcome['example']), *model)}",
-        f"  {_to_type(workspace, 'explain', str(outcome['example']), *model)}",
+        f"  {_to_type(workspace, 'predict', str(outcome.example), *model)}",
+        f"  {_to_type(workspace, 'explain', str(outcome.example), *model)}",
         f"  {_to_type(workspace, 'concepts')}",
     ]
     return "\n".join(lines)

@@ -31,8 +31,7 @@ class EmbeddedLlm:
             AutoModelForCausalLM.from_pretrained, self.model, dtype=torch.bfloat16 if half else torch.float32
         ).to(device)
         for start in range(0, len(questions), _BATCH):
-            batch = questions[start : start + _BATCH]
-            yield from zip(batch, complete(network, tokenizer, batch), strict=True)
+            yield from complete(network, tokenizer, questions[start : start + _BATCH])
 
 
 class _Decoder:
@@ -74,8 +73,10 @@ def _common_start(prompts: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
 
 
 @torch.inference_mode()
-def complete(network: Any, tokenizer: Any, questions: Sequence[Question], top_k: int = _TOP_K) -> list[Reply]:
-    """Sample one reply per question, each from its own seed.
+def complete(
+    network: Any, tokenizer: Any, questions: Sequence[Question], top_k: int = _TOP_K
+) -> Iterator[tuple[Question, Reply]]:
+    """Sample one reply per question, each from its own seed, and yield it when it ends.
 
     The worked examples are most of every prompt, so they are read once per kind of question, and a row leaves the
     batch as soon as it ends. ``generate`` can do neither, and takes several times as long on a CPU.
@@ -102,14 +103,18 @@ def complete(network: Any, tokenizer: Any, questions: Sequence[Question], top_k:
     live = list(range(len(questions)))
     for length in range(1, _MAX_TOKENS + 1):
         values, candidates = logits.topk(top_k)
+        going = []
         for row, i in enumerate(live):
             choice = torch.multinomial((values[row] / _TEMPERATURE).softmax(0), 1, generator=generators[i])
             tokens[i].append(int(candidates[row, choice]))
-        going = [row for row, i in enumerate(live) if tokens[i][-1] != tokenizer.eos_token_id]
-        if going and len(going) < len(live):
+            ended = tokens[i][-1] == tokenizer.eos_token_id
+            if ended or length == _MAX_TOKENS:
+                yield questions[i], Reply(tokenizer.decode(tokens[i], skip_special_tokens=True), cut_off=not ended)
+            else:
+                going.append(row)
+        if not going:
+            return
+        if len(going) < len(live):
             decoder.select(going)
-        live = [live[row] for row in going]
-        if not live or length == _MAX_TOKENS:
-            break
+            live = [live[row] for row in going]
         logits = decoder.feed([tokens[i][-1:] for i in live])
-    return [Reply(tokenizer.decode(row, skip_special_tokens=True), i in live) for i, row in enumerate(tokens)]

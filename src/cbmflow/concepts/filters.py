@@ -141,18 +141,18 @@ def presence(images: np.ndarray, texts: np.ndarray) -> np.ndarray:
 
 def absent(concepts: Sequence[str], scores: np.ndarray, cutoff: float | Literal["auto"]) -> Drops:
     """Filter 4."""
-    return _below("presence", concepts, scores, _relaxed(PAPER_PRESENCE, scores) if cutoff == "auto" else cutoff)
+    return _below("presence", concepts, scores, _relaxed(PAPER_PRESENCE, scores, 0.25) if cutoff == "auto" else cutoff)
 
 
 def inexpressible(concepts: Sequence[str], scores: np.ndarray, cutoff: float | Literal["auto"]) -> Drops:
     """Filter 5."""
-    auto = max(_relaxed(PAPER_AGREEMENT, scores), _LEAST_AGREEMENT)
+    auto = max(_relaxed(PAPER_AGREEMENT, scores, 0.5), _LEAST_AGREEMENT)
     return _below("agreement", concepts, scores, auto if cutoff == "auto" else cutoff)
 
 
-def _relaxed(paper: float, scores: np.ndarray) -> float:
+def _relaxed(paper: float, scores: np.ndarray, most_dropped: float) -> float:
     # Scores fall with fewer images and with other models, and the paper's cutoff would then empty the pool.
-    return min(paper, float(np.median(scores)))
+    return min(paper, float(np.quantile(scores, most_dropped)))
 
 
 def _below(name: str, concepts: Sequence[str], scores: np.ndarray, threshold: float) -> Drops:

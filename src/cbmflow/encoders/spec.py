@@ -34,6 +34,10 @@ class EncoderSpec:
         parts = self.library, self.architecture, self.sha256, self.layer, self.preprocess, self.precision
         return digest(*parts, _PIXELS_VERSION)[:16]
 
+    def is_current(self) -> bool:
+        """Whether the name still stands for these weights in the hub's local cache."""
+        return _sha256(hub.weights_file(self.repo, [self.filename])) == self.sha256
+
     def weights(self) -> Path:
         path = hub.weights_file(self.repo, [self.filename], self.revision)
         if _sha256(path) != self.sha256:

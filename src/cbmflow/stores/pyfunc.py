@@ -20,8 +20,7 @@ class ImageClassifier(PythonModel):
             sys.path.pop()
         self.model = cbmflow.load(context.artifacts["model"])
 
-    # MLflow reads type hints on this method as an input schema.
-    def predict(self, context, model_input, params=None):  # type: ignore[no-untyped-def]  # noqa: ANN001, ANN201
+    def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:
         decisions = self.model.decide([bytes(image) for image in pd.DataFrame(model_input).iloc[:, 0]], top=0)
         return pd.DataFrame([(d.label, d.probability) for d in decisions], columns=["label", "probability"])
 

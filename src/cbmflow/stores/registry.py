@@ -5,6 +5,7 @@ import re
 import shutil
 import sqlite3
 import tempfile
+import warnings
 from collections.abc import Iterator, Mapping
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
@@ -26,7 +27,17 @@ from cbmflow.stores.workspace import Workspace
 CHAMPION = "champion"
 CHALLENGER = "challenger"
 _KEY_TAG = "cbmflow_key"
-_REQUIREMENTS = ("torch", "torchvision", "open_clip_torch", "timm", "huggingface_hub", "safetensors", "pillow", "scipy")
+_REQUIREMENTS = (
+    "torch",
+    "torchvision",
+    "open_clip_torch",
+    "timm",
+    "huggingface_hub",
+    "safetensors",
+    "pillow",
+    "pydantic",
+    "scipy",
+)
 # Where MLflow's SQLite store keeps absolute paths.
 _LOCATIONS = {
     "experiments": "artifact_location",
@@ -129,7 +140,8 @@ class Registry:
 
     def register(self, entry: Entry) -> int:
         """Log a run and register its model. The version appears last, so it is never seen half written."""
-        with self._current(), tempfile.TemporaryDirectory() as scratch:
+        with self._current(), tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
+            warnings.filterwarnings("ignore", ".*An input example was not provided")
             experiment = self.client.get_experiment_by_name(self.name)
             experiment_id = (
                 experiment.experiment_id if experiment else self.client.create_experiment(self.name, self._artifacts)

@@ -1,6 +1,6 @@
 """DVC: versions of the snapshot, the ledger and the concept sets."""
 
-import io
+import logging
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -10,6 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from cbmflow import files
 from cbmflow.errors import CbmflowError, UserError
+from cbmflow.params import render
 from cbmflow.stores.workspace import LEDGER, METRICS, PARAMS, VERSIONED
 
 STAGE = "cbmflow"
@@ -21,9 +22,9 @@ def init(root: Path) -> None:
         # `dvc init` writes these files too, but also stages them in the user's git index.
         files.write(root / ".dvc" / ".gitignore", b"/config.local\n/tmp\n/cache\n")
         files.write(root / ".dvc" / "config", b"[core]\n    analytics = false\n    check_update = false\n")
-    path, yaml = root / "dvc.yaml", YAML()
+    path = root / "dvc.yaml"
     try:
-        pipeline = (yaml.load(path.read_bytes()) if path.exists() else None) or {}
+        pipeline = (YAML().load(path.read_bytes()) if path.exists() else None) or {}
     except YAMLError as error:
         raise UserError(f"{path} is not valid YAML. Correct it and run again.\n{error}") from None
     if STAGE not in pipeline.setdefault("stages", {}):
@@ -35,9 +36,7 @@ def init(root: Path) -> None:
             "outs": [{name: {"persist": True}} for name in VERSIONED],
             "metrics": [{METRICS: {"cache": False, "persist": True}}],
         }
-        out = io.BytesIO()
-        yaml.dump(pipeline, out)
-        files.write(path, out.getvalue())
+        files.write(path, render(pipeline))
 
 
 @contextmanager
@@ -45,6 +44,7 @@ def _stage(root: Path) -> Iterator[Any]:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    logging.getLogger("dvc").setLevel(logging.WARNING)  # importing DVC turns its chatter on
     try:
         with Repo(str(root)) as repo, repo.lock:
             yield repo.stage.load_one(str(root / "dvc.yaml"), STAGE)
