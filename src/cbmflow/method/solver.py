@@ -2,10 +2,13 @@
 
 import warnings
 from dataclasses import dataclass
+from functools import cache
+from pathlib import Path
 
 import numpy as np
 from scipy.optimize import Bounds, minimize
 from scipy.special import log_softmax
+from threadpoolctl import ThreadpoolController
 
 
 class ConvergenceWarning(UserWarning):
@@ -90,6 +93,15 @@ def solve(
     return Solution(current.coef, current.intercept - current.intercept.mean(), violation)
 
 
+@cache
+def _scipy_blas() -> ThreadpoolController:
+    """SciPy's wheels bring a BLAS of their own, whose waiting threads take the cores from NumPy's at every step."""
+    pools = ThreadpoolController()
+    return pools.select(
+        filepath=[p["filepath"] for p in pools.info() if Path(p["filepath"]).parent.name == "scipy.libs"]
+    )
+
+
 def _descend(
     z: np.ndarray,
     y: np.ndarray,
@@ -116,14 +128,15 @@ def _descend(
         return loss + l1 * (signs @ w) + l2 / 2 * (w @ w), slope
 
     side = np.concatenate([signs, np.zeros(len(start.intercept))])
-    result = minimize(
-        objective,
-        np.concatenate([start.coef[working], start.intercept]),
-        jac=True,
-        method="L-BFGS-B",
-        bounds=Bounds(np.where(side > 0, 0, -np.inf), np.where(side < 0, 0, np.inf)) if l1 else None,
-        options={"gtol": tol, "ftol": 0, "maxiter": max_steps},
-    )
+    with _scipy_blas().limit(limits=1):
+        result = minimize(
+            objective,
+            np.concatenate([start.coef[working], start.intercept]),
+            jac=True,
+            method="L-BFGS-B",
+            bounds=Bounds(np.where(side > 0, 0, -np.inf), np.where(side < 0, 0, np.inf)) if l1 else None,
+            options={"gtol": tol, "ftol": 0, "maxiter": max_steps},
+        )
     # L-BFGS-B counts a weight within `tol` of its bound as settled, however hard it is pushed there.
     stranded = (side * result.x <= tol) & (side * result.jac > tol) & bool(l1)
     return unpack(np.where(stranded, 0, result.x), working), result.nit

@@ -1,0 +1,146 @@
+import json
+import os
+import shutil
+import socket
+import subprocess
+import sys
+import time
+from contextlib import contextmanager, suppress
+from pathlib import Path
+
+import httpx
+import pytest
+from click.testing import CliRunner
+from scripted_llm import ScriptedLlm
+
+from cbmflow.cli import main
+from cbmflow.data.sample import draw_sample
+from cbmflow.flows.server import EmbeddedServer
+
+# The tests must not reach a service that the developer has set up.
+for _name in list(os.environ):
+    if _name.startswith(("OPENAI_", "PREFECT_API_", "MLFLOW_TRACKING_", "MLFLOW_REGISTRY_")):
+        del os.environ[_name]
+os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+
+BIN = Path(sys.executable).parent
+SHARED = Path(__file__).parents[2] / "shared" / "data"
+CLIP = "open_clip:ViT-B-32/openai"
+CONCEPTS = [
+    "a red octagon",
+    "a red circle with a white bar",
+    "a blue circle",
+    "a yellow diamond",
+    "an upside-down triangle",
+    "a white arrow",
+    "an exclamation mark",
+    "white capital letters",
+    "a metal pole",
+    "a plate of spaghetti",
+    "a sleeping cat",
+    "Stop signs",
+    "a phrase that is far too long to be a concept",
+]
+
+
+class Cli:
+    """Runs commands in this process, which saves each the seconds of importing."""
+
+    def __init__(self, root, env):
+        self.root = root
+        self.env = env
+        self.photos = root / "photos"
+
+    def invoke(self, *arguments):
+        command, *rest = map(str, arguments)
+        return CliRunner().invoke(main, [command, "-w", str(self.root), *rest], env=self.env, catch_exceptions=False)
+
+    def __call__(self, *arguments):
+        result = self.invoke(*arguments, "--json")
+        assert result.exit_code == 0, result.stderr
+        return json.loads(result.stdout)
+
+    def run(self, **settings):
+        return self("run", *(f"--set={key.replace('__', '.')}={value}" for key, value in settings.items()))
+
+    def refusal(self, *arguments):
+        result = self.invoke(*arguments)
+        assert result.exit_code == 2, result.output
+        assert result.stdout == ""
+        assert result.stderr.count("Error:") == 1 and "Traceback" not in result.stderr
+        return result.stderr.partition("Error:")[2]
+
+    def read(self, path):
+        return json.loads((self.root / path).read_bytes())
+
+
+def shell(*command, cwd, env=None):
+    env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **(env or {})}
+    done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
+    assert done.returncode == 0, done.stdout + done.stderr
+    return done.stdout
+
+
+@contextmanager
+def serving(program, *arguments, cwd, env):
+    """Run a server on loopback for the length of the block, and give its address."""
+    with socket.create_server(("127.0.0.1", 0)) as probe:
+        port = probe.getsockname()[1]
+    command = [BIN / program, *arguments, "--host", "127.0.0.1", "--port", str(port)]
+    with (cwd / "server.log").open("w") as log:
+        server = subprocess.Popen(command, cwd=cwd, env={**os.environ, **env}, stdout=log, stderr=log)
+    try:
+        for _ in range(600):
+            assert server.poll() is None, (cwd / "server.log").read_text()
+            with suppress(httpx.TransportError):
+                if httpx.get(f"http://127.0.0.1:{port}/health").is_success:
+                    break
+            time.sleep(0.2)
+        yield f"http://127.0.0.1:{port}"
+    finally:
+        server.kill()
+        server.wait()
+
+
+@pytest.fixture(scope="session")
+def prefect_env(tmp_path_factory):
+    """One real Prefect server for the tests that are not about starting one."""
+    server = EmbeddedServer(tmp_path_factory.mktemp("prefect"))
+    try:
+        server.wait()
+        with pytest.MonkeyPatch.context() as patch:
+            patch.setenv("PREFECT_HOME", str(tmp_path_factory.mktemp("prefect-client")))
+            from prefect.settings import PREFECT_API_AUTH_STRING, temporary_settings
+        with temporary_settings({PREFECT_API_AUTH_STRING: server.auth}):
+            yield {"PREFECT_API_URL": server.url, "PREFECT_API_AUTH_STRING": server.auth}
+    finally:
+        server.stop()
+
+
+@pytest.fixture(scope="session")
+def first(tmp_path_factory, prefect_env):
+    """A workspace after its first run, with that run's `outcome`. Tests do not change it."""
+    cli = Cli(tmp_path_factory.mktemp("first") / "work spacé", prefect_env)
+    draw_sample(cli.photos, per_class=10)
+    (cli.photos / "stop sign" / "<b>broken.jpg").write_bytes((cli.photos / "stop sign" / "000.jpg").read_bytes()[:900])
+    (cli.root / "concepts.txt").write_text("\n".join(CONCEPTS))
+    cli.outcome = cli(
+        "run", cli.photos, "--set=concepts.file=concepts.txt", "--set=head.nec=3", "--set=audit.examples=0"
+    )
+    return cli
+
+
+@pytest.fixture
+def trained(first, tmp_path):
+    """A copy of that workspace."""
+    cli = Cli(Path(shutil.copytree(first.root, tmp_path / "copy")), dict(first.env))
+    assert list(cli.run()["computed"]) == ["ingest"]  # the copied photos are new files
+    return cli
+
+
+@pytest.fixture
+def llm_server(monkeypatch):
+    with ScriptedLlm() as server:
+        monkeypatch.setenv("OPENAI_BASE_URL", server.url)
+        monkeypatch.setenv("OPENAI_API_KEY", server.key)
+        yield server

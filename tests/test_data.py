@@ -1,0 +1,98 @@
+import io
+import tarfile
+
+import numpy as np
+import pytest
+from conftest import SHARED
+from PIL import Image
+
+from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.folders import scan
+from cbmflow.data.ledger import Ledger
+from cbmflow.data.likeness import look_alikes, signature
+from cbmflow.data.sample import SIGNS, draw_scene
+from cbmflow.data.snapshot import Snapshot
+from cbmflow.data.splits import assign
+from cbmflow.errors import UserError
+from cbmflow.params import DataParams
+
+
+def saved(image, kind="PNG", **options):
+    out = io.BytesIO()
+    image.save(out, kind, **options)
+    return out.getvalue()
+
+
+def touch(root, *paths):
+    for path in paths:
+        (root / path).parent.mkdir(parents=True, exist_ok=True)
+        (root / path).write_bytes(b"")
+
+
+def three(*folders):
+    return [f"{folder}/{n}.jpg" for folder in folders for n in range(3)]
+
+
+def test_decoding_gives_what_a_viewer_shows():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    assert decode(saved(Image.new("RGB", (40, 20)), "JPEG", exif=exif)).size == (20, 40)
+    assert decode(saved(Image.fromarray(np.full((4, 4), 128 * 257, np.uint16)))).getpixel((0, 0)) == (128, 128, 128)
+    assert decode(saved(Image.new("RGBA", (4, 4), (255, 0, 0, 0)))).getpixel((0, 0)) == (255, 255, 255)
+
+
+@pytest.mark.parametrize("data", [b"", b"text", saved(Image.effect_noise((64, 64), 50), "JPEG")[:700]])
+def test_damaged_files_are_refused(data):
+    with pytest.raises(UnreadableImage):
+        decode(data)
+
+
+def test_scan_passes_over_clutter_and_loops(tmp_path):
+    touch(tmp_path, *three("a", "b/nested", ".git", "__MACOSX"), "a/.DS_Store", "a/Thumbs.db", "LICENSE.txt", "x.JPG")
+    (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    listing = scan(tmp_path)
+    assert [found.path for found in listing.files] == three("a", "b/nested")
+    assert (listing.classes, listing.stray) == (["a", "b"], ["x.JPG"])
+
+
+def test_scan_reads_split_folders(tmp_path):
+    touch(tmp_path, *three("train/a", "train/b"), "Valid/a/1.jpg", "Test/b/1.jpg")
+    found = {(found.split, found.label) for found in scan(tmp_path).files}
+    assert found == {("train", "a"), ("train", "b"), ("val", "a"), ("test", "b")}
+
+
+def test_a_class_may_be_called_train(tmp_path):
+    touch(tmp_path, *three("bus", "train"))
+    assert scan(tmp_path).classes == ["bus", "train"]
+
+
+@pytest.mark.parametrize(
+    ("folders", "message"),
+    [(["train/a", "test/a", "extra"], "mixes split folders"), (["test/a", "test/b"], "no train folder")],
+)
+def test_ambiguous_layouts_are_refused(tmp_path, folders, message):
+    touch(tmp_path, *three(*folders))
+    with pytest.raises(UserError, match=message):
+        scan(tmp_path)
+
+
+def test_copies_are_recognised_and_distinct_pictures_are_not():
+    scenes = [draw_scene(SIGNS["stop sign"], np.random.default_rng(n)) for n in range(30)]
+    copies = [decode(saved(scene.resize((160, 160)), "JPEG", quality=60)) for scene in scenes]
+    flat = [Image.new("RGB", (32, 32), (n, 0, 0)) for n in range(5)]
+    signatures = [signature(image) for image in scenes + copies + flat]
+    pairs = {(a, b) for a, b, _ in look_alikes(signatures, list(range(len(signatures)))) if a < b}
+    assert pairs == {(n, n + 30) for n in range(30)}
+
+
+@pytest.mark.skipif(not (SHARED / "flowers.tar").exists(), reason="the flower photos are not beside the checkout")
+def test_real_photos_are_split_with_their_copies_together(tmp_path):
+    with tarfile.open(SHARED / "flowers.tar") as archive:
+        archive.extractall(tmp_path, filter="data")
+    seen, skipped = Snapshot(tmp_path / "snapshot").take(scan(tmp_path / "flowers"), Ledger(), lambda: None)
+    items, _ = assign(seen, Ledger(), DataParams(), 0)
+    groups = {item.group for item in items}
+    assert (len(items), skipped) == (2250, [])
+    assert 2240 < len(groups) < 2250
+    assert len({(item.group, item.split) for item in items}) == len(groups)
+    assert len({(item.group, item.label) for item in items}) == len(groups) + 1

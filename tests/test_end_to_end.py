@@ -1,0 +1,97 @@
+"""The installed command in a process of its own, with its own Prefect server and the embedded LLM."""
+
+import json
+import re
+import socket
+import sqlite3
+import subprocess
+import sys
+import time
+from contextlib import closing
+
+import httpx
+import pytest
+from conftest import serving, shell
+
+from cbmflow import hub
+from cbmflow.concepts.embedded import DEFAULT_MODEL
+
+# Loaded by every Python process of the run: stops and records any use of the network beyond loopback.
+GUARD = """
+import os, sys
+
+def guard(event, args):
+    if event in ("socket.connect", "socket.bind", "socket.sendto") and isinstance(args[1], tuple):
+        host = args[1][0]
+    elif event in ("socket.getaddrinfo", "socket.gethostbyname"):
+        host = args[0]
+    else:
+        return
+    with open(os.environ["NETWORK_LOG"], "a") as log:
+        print(host, file=log)
+    if host not in ("127.0.0.1", "::1", "localhost"):
+        raise OSError("not loopback")
+
+sys.addaudithook(guard)
+"""
+
+
+def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    for loader in (AutoTokenizer, AutoModelForCausalLM):  # `first` has fetched the other models
+        hub.pretrained(loader.from_pretrained, DEFAULT_MODEL)
+    (tmp_path / "guard").mkdir()
+    (tmp_path / "guard" / "sitecustomize.py").write_text(GUARD)
+    env = {"PYTHONPATH": str(tmp_path / "guard"), "NETWORK_LOG": str(tmp_path / "hosts")}
+    outcome = json.loads(shell("cbmflow", "run", "-w", "ws", "--json", "--set=audit.examples=1", cwd=tmp_path, env=env))
+
+    assert outcome["synthetic"] and outcome["promoted"] and outcome["accuracy"] >= 0.9
+    assert outcome["concepts"] >= 20 and outcome["nec"] == 10
+    page = (tmp_path / outcome["report"]).read_text()
+    assert "Synthetic" in page and page.count("data:image/jpeg") == 3
+    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+
+    summary = shell("cbmflow", "run", cwd=tmp_path / "ws", env=env)
+    assert "Nothing new to register" in summary and outcome["report"] in summary and "cbmflow predict" in summary
+    assert set((tmp_path / "hosts").read_text().split()) <= {"127.0.0.1", "::1"}
+    assert "127.0.0.1" in (tmp_path / "hosts").read_text()
+    with closing(sqlite3.connect(tmp_path / "ws" / ".cbmflow" / "prefect" / "prefect.db")) as history:
+        states = history.execute(
+            "SELECT state_name FROM task_run WHERE name LIKE 'publish%' ORDER BY created"
+        ).fetchall()
+    assert states == [("Completed",), ("Cached",)]
+
+
+def test_the_server_wants_a_password_and_dies_with_its_parent(tmp_path, prefect_env):
+    assert httpx.post(f"{prefect_env['PREFECT_API_URL']}/flows/count").status_code == 401
+    script = (
+        "import pathlib, time; from cbmflow.flows.server import EmbeddedServer;"
+        "server = EmbeddedServer(pathlib.Path('home')); print(server.url, flush=True); time.sleep(100)"
+    )
+    with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as parent:
+        address = "127.0.0.1", httpx.URL(parent.stdout.readline().strip()).port
+        socket.create_connection(address).close()
+        parent.kill()
+    with pytest.raises(ConnectionError):
+        for _ in range(100):
+            socket.create_connection(address).close()
+            time.sleep(0.1)
+
+
+def test_a_remote_mlflow_gets_no_photos(trained, tmp_path):
+    remote = tmp_path / "remote"
+    remote.mkdir()
+    env = {
+        "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{remote}/mlflow.db",
+        "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
+        "_MLFLOW_SERVER_ARTIFACT_DESTINATION": str(remote),
+        "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
+    }
+    with serving("uvicorn", "mlflow.server.fastapi_app:app", cwd=remote, env=env) as url:
+        trained.env["MLFLOW_TRACKING_URI"] = url
+        outcome = trained.run(audit__examples=1, audit__lime_samples=64)
+        assert trained("predict", outcome["example"])[0]["label"] in outcome["classes"]
+    assert (trained.root / outcome["report"]).read_text().count("What the model saw") == 1
+    (sent,) = remote.rglob("audit.html")
+    assert "leaves photos out" in sent.read_text() and sent.read_text().count("data:image/jpeg") == 1

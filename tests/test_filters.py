@@ -1,0 +1,74 @@
+import numpy as np
+import pytest
+
+from cbmflow.concepts import filters
+from cbmflow.concepts.sources import Concept, read_file
+from cbmflow.encoders.text import unit
+from cbmflow.errors import UserError
+from cbmflow.params import FilterParams
+
+
+def test_wording_filters_record_score_and_threshold():
+    pool = [
+        Concept("x" * 30, []),
+        Concept("x" * 31, []),
+        Concept("The Daisies", []),
+        Concept("a rose", []),
+        Concept("a field of roses", [], ["roses"]),
+        Concept("rosemary", [], ["roses"]),
+        Concept("orange petals", [], ["daisy"]),
+    ]
+    assert filters.by_wording(pool, ["daisy", "orange", "roses"], FilterParams()) == {
+        "x" * 31: filters.Drop("length", 31, 30),
+        "The Daisies": filters.Drop("class_similarity", 1, 0.85, "daisy"),
+        "a rose": filters.Drop("class_similarity", 1, 0.85, "roses"),
+        "a field of roses": filters.Drop("class_similarity", 1, 0.85, "roses"),
+    }
+
+
+def test_a_concept_is_compared_with_the_class_of_the_same_index():
+    drops = filters.like_a_class(["p", "q"], ["a", "b"], np.array([[0.9, 0.1], [0.2, 0.3]]), 0.85)
+    assert drops == {"p": filters.Drop("class_similarity", 0.9, 0.85, "a")}
+
+
+def test_the_more_typical_twin_stays():
+    similarity = np.array([[1, 0.95, 0.1], [0.95, 1, 0.5], [0.1, 0.5, 1]])
+    assert filters.like_another(list("abc"), similarity, 0.9) == {
+        "a": filters.Drop("concept_similarity", 0.95, 0.9, "b")
+    }
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_twins_are_resolved_the_same_in_any_order(seed):
+    rng = np.random.default_rng(seed)
+    vectors, names, order = unit(rng.normal(size=(40, 3))), np.array([f"c{i}" for i in range(40)]), rng.permutation(40)
+    similarity = vectors @ vectors.T
+    drops = filters.like_another(names.tolist(), similarity, 0.9)
+    assert drops and drops == filters.like_another(names[order].tolist(), similarity[np.ix_(order, order)], 0.9)
+    kept = [i for i, name in enumerate(names) if name not in drops]
+    assert np.triu(similarity[np.ix_(kept, kept)], 1).max() < 0.9
+
+
+def test_presence_is_the_mean_of_the_top_five():
+    rng = np.random.default_rng(0)
+    images, texts = unit(rng.normal(size=(9000, 8))), unit(rng.normal(size=(4, 8)))
+    np.testing.assert_allclose(filters.presence(images, texts), np.sort(images @ texts.T, axis=0)[-5:].mean(axis=0))
+
+
+def test_auto_cutoffs_are_the_papers_until_they_would_empty_the_pool():
+    names = list("abcde")
+    assert filters.absent(names, np.array([0.2, 0.3, 0.3, 0.3, 0.3]), "auto")["a"].threshold == 0.25
+    low = np.array([0.11, 0.12, 0.13, 0.14, 0.15])
+    assert list(filters.absent(names, low, "auto")) == ["a"]
+    assert list(filters.inexpressible(names, low, "auto")) == ["a", "b"]
+    assert list(filters.inexpressible(names, low, 0.45)) == names
+    assert list(filters.inexpressible(names, np.zeros(5), "auto")) == names
+
+
+def test_a_concept_file_as_windows_saves_it(tmp_path):
+    path = tmp_path / "concepts.txt"
+    path.write_bytes("\ufeffa stem \r\n\r\n# note\r\ncafe\u0301  chairs\r\na stem".encode())
+    assert [concept.concept for concept in read_file(path)] == ["a stem", "café chairs"]
+    path.write_bytes("a stem".encode("utf-16"))
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        read_file(path)

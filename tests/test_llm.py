@@ -1,0 +1,122 @@
+import threading
+import time
+
+import pytest
+import torch
+from conftest import serving
+from hypothesis import given, settings
+from hypothesis import strategies as st
+from scripted_llm import completion, failure
+
+from cbmflow.concepts import embedded
+from cbmflow.concepts.questions import Reply, parse, questions, words
+from cbmflow.concepts.remote import RemoteLlm
+from cbmflow.concepts.sources import ask, choose_llm, pool
+from cbmflow.errors import CbmflowError, UserError
+from cbmflow.params import LlmParams
+
+SMALL = "HuggingFaceTB/SmolLM2-135M-Instruct"
+ASKED = questions(["daisy", "sea_lion"], 1, None, 0)
+
+
+def answers(asked=ASKED[:1], **params):
+    return [reply for _, reply in ask(RemoteLlm(LlmParams(**params)), asked)]
+
+
+@pytest.mark.parametrize(
+    ("reply", "concepts"),
+    [
+        (Reply("White petals, a stem; and a bee."), ["white petals", "a stem", "a bee"]),
+        (Reply("Sure, here:\n1. **Petals**: white, long\n2) a stem\n\nHope it helps!"), ["petals", "a stem"]),
+        (Reply("- 3 leaves\n- a ste", cut_off=True), ["3 leaves"]),
+        (Reply("petals, a ste", cut_off=True), ["petals"]),
+        (Reply("<think>hmm, well</think>petals"), ["petals"]),
+        (Reply('["petals", "a stem"]'), ["petals", "a stem"]),
+        (Reply("I'm sorry, but I can't help with that."), []),
+        (Reply("ivy, icicles"), ["ivy", "icicles"]),
+        (Reply(" \n"), []),
+    ],
+)
+def test_replies_are_read(reply, concepts):
+    assert parse(reply) == concepts
+
+
+@settings(derandomize=True, max_examples=200, deadline=None, database=None)
+@given(st.text(), st.booleans())
+def test_any_reply_gives_clean_distinct_concepts(text, cut_off):
+    concepts = parse(Reply(text, cut_off))
+    assert len(set(concepts)) == len(concepts)
+    assert all(concept and concept.isprintable() and concept == concept.strip() for concept in concepts)
+
+
+def test_class_names_reach_the_llm_as_words():
+    assert words("001.Black_footed_Albatross") == "Black footed Albatross"
+
+
+def test_questions_are_asked_at_the_same_time(llm_server):
+    together = threading.Barrier(len(ASKED), timeout=20)
+    llm_server.script = lambda _: (together.wait(), completion("petals"))[1]
+    assert answers(ASKED, retries=0) == [Reply("petals")] * len(ASKED)
+
+
+def test_rate_limits_errors_and_time_outs_are_retried(llm_server):
+    script = iter([failure(429), failure(500), None, completion("petals")])
+    llm_server.script = lambda _: next(script) or (time.sleep(2), completion("too late"))[1]
+    assert answers(timeout=1) == [Reply("petals")]
+
+
+@pytest.mark.parametrize(
+    "useless",
+    [
+        completion(""),
+        completion(None),
+        completion(None, refusal="No."),
+        completion("I cannot help with that."),
+        completion("pet", "length"),
+        completion("petals", "content_filter"),
+        failure(400, code="content_filter"),
+        (200, {"choices": []}),
+    ],
+)
+def test_a_useless_reply_gets_one_more_try(llm_server, useless):
+    script = iter([useless, completion("a stem")])
+    llm_server.script = lambda _: next(script)
+    assert answers() == [Reply("a stem")]
+    llm_server.script = lambda _: useless
+    assert [parse(reply) for reply in answers()] == [[]]
+
+
+@pytest.mark.parametrize(
+    ("response", "kind", "message"),
+    [
+        (failure(404, "no such model"), UserError, "llm.model"),
+        ((200, "<html>Welcome</html>"), UserError, "OPENAI_BASE_URL"),
+        (failure(503, "down for sk-test-4f9a1c7e2b"), CbmflowError, r"2 tries.*down for \[key\]"),
+    ],
+)
+def test_failures_name_the_fix(llm_server, response, kind, message):
+    llm_server.script = lambda _: response
+    with pytest.raises(CbmflowError, match=message) as caught:
+        answers(retries=1)
+    assert type(caught.value) is kind
+
+
+def test_a_real_compatible_server_answers(monkeypatch, tmp_path):
+    with serving("transformers", "serve", cwd=tmp_path, env={"HF_HUB_DISABLE_UPDATE_CHECK": "1"}) as url:
+        monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
+        concepts = pool(ask(choose_llm(LlmParams(model=SMALL, timeout=300, concurrency=1)), ASKED[2::3]))
+    assert {label for concept in concepts for label in concept.classes} == {"daisy", "sea_lion"}
+
+
+def test_the_embedded_decoder_agrees_with_generate():
+    from transformers import AutoModelForCausalLM, AutoTokenizer
+
+    tokenizer = AutoTokenizer.from_pretrained(SMALL)
+    network = AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
+    asked = ASKED[1:]
+    replies = dict(embedded.complete(network, tokenizer, asked, top_k=1))
+    for question in asked:
+        prompt = tokenizer.apply_chat_template(question.messages(), add_generation_prompt=True, return_tensors="pt")
+        tokens = network.generate(**prompt, do_sample=False, max_new_tokens=12)[0, prompt["input_ids"].shape[1] :]
+        expected = tokenizer.decode(tokens, skip_special_tokens=True)
+        assert expected and replies[question].text.startswith(expected)

@@ -1,0 +1,104 @@
+from collections import Counter
+from dataclasses import replace
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from cbmflow.audit.findings import about_data
+from cbmflow.data.dataset import Dataset
+from cbmflow.data.ledger import Ledger
+from cbmflow.data.splits import Seen, assign
+from cbmflow.errors import UserError
+from cbmflow.files import digest
+from cbmflow.params import DataParams
+
+
+def picture(n, label, given=None, saved=0, path=None):
+    """Picture `n` after being saved `saved` times: other bytes, nearly the same pixels."""
+    pixels = np.random.default_rng(n).integers(5, 250, 432) + saved % 2
+    path = path or f"{given}/{label}/{n}-{saved}.jpg"
+    return Seen(path, label, digest(n, saved), pixels.astype(np.uint8).tobytes(), given)
+
+
+def pictures(a, b, given=None, start=0):
+    return [picture(start + n, "a" if n < a else "b", given) for n in range(a + b)]
+
+
+def split(images, ledger=None, seed=0):
+    items, ledger = assign(images, ledger or Ledger(), DataParams(), seed)
+    return [item.split for item in items], Ledger.from_bytes(ledger.to_bytes())
+
+
+@settings(derandomize=True, max_examples=60, deadline=None, database=None)
+@given(st.integers(3, 20), st.integers(3, 20), st.lists(st.tuples(st.integers(0, 4), st.integers(0, 999)), max_size=12))
+def test_no_picture_ever_changes_split(a, b, changes):
+    current = list(enumerate(pictures(a, b)))
+    splits, ledger = split([image for _, image in current])
+    home = {n: s for (n, _), s in zip(current, splits, strict=True)}
+    for turn, (change, pick) in enumerate(changes, start=1):
+        at = pick % len(current)
+        n, image = current[at]
+        if change == 0:
+            current.append((100 + turn, picture(100 + turn, image.label)))
+        elif change == 1:
+            current[at] = n, replace(image, path=f"moved/{turn}.jpg")
+        elif change == 2:  # saved again and moved at once
+            current[at] = n, picture(n, image.label, saved=turn)
+        else:
+            current.append((n, picture(n, image.label if change == 3 else "a", saved=turn)))
+        splits, ledger = split([image for _, image in current], ledger, seed=turn)
+        assert all(home.setdefault(n, s) == s for (n, _), s in zip(current, splits, strict=True))
+        assert len({(image.label, s) for (_, image), s in zip(current, splits, strict=True)}) == 6
+
+
+def test_splits_follow_the_shares_and_the_seed_but_not_the_order():
+    images = pictures(100, 20)
+    splits, _ = split(images)
+    assert Counter(splits[:100]) == {"train": 70, "val": 15, "test": 15}
+    assert split(images[::-1])[0] == splits[::-1]
+    assert split(images, seed=1)[0] != splits
+
+
+def test_an_image_that_comes_back_returns_to_its_split():
+    images = pictures(30, 30)
+    before, ledger = split(images)
+    _, ledger = split(images[5:], ledger)
+    assert split(images, ledger, seed=9)[0] == before
+
+
+def test_an_overwritten_file_keeps_its_split():
+    images = pictures(10, 10)
+    before, ledger = split(images)
+    edited = [picture(500 + n, image.label, path=image.path) for n, image in enumerate(images)]
+    assert split(edited, ledger)[0] == before
+
+
+def test_own_splits_are_kept_and_validation_comes_from_train():
+    splits, _ = split(pictures(20, 20, "train") + pictures(2, 2, "test", start=100))
+    assert splits[40:] == ["test"] * 4
+    assert Counter(splits[:40]) == {"train": 34, "val": 6}
+
+
+def test_a_copy_across_own_splits_is_kept_and_reported():
+    images = pictures(5, 5, "train") + pictures(2, 2, "test", start=100) + [picture(0, "a", "test", saved=1)]
+    items, _ = assign(images, Ledger(), DataParams(), 0)
+    assert (items[0].split, items[-1].split) == ("train", "test")
+    (finding,) = about_data(Dataset(images=items, skipped=[]))
+    assert (finding.kind, finding.severity) == ("split_leak", "critical")
+
+
+def test_copies_do_not_make_a_class_large_enough():
+    with pytest.raises(UserError, match=r"'b' is too small to split.*2 distinct"):
+        split([*pictures(5, 2), picture(6, "b", saved=1)])
+
+
+def test_a_class_missing_from_an_own_split_is_refused():
+    with pytest.raises(UserError, match="'b' has no readable image for your test split"):
+        split(pictures(5, 5, "train") + pictures(2, 0, "test", start=100))
+
+
+def test_a_ledger_from_a_later_release_is_refused():
+    with pytest.raises(UserError, match="Upgrade"):
+        Ledger.from_bytes(b'{"format": 2}')
