@@ -138,7 +138,7 @@ def test_a_crash_keeps_finished_shards(trained, monkeypatch):
     outcome = trained.run()
     assert (outcome["embedded"], outcome["version"]) == (50 - sum(calls[:2]), 1)
     with duckdb.connect(store, read_only=True) as connection:
-        assert connection.sql("SELECT count(*) FROM embeddings JOIN images USING (sha256)").fetchone() == (50,)
+        assert connection.sql("SELECT count(*) FROM embeddings JOIN images USING (sha256)").fetchall() == [(50,)]
 
 
 def test_an_llm_is_asked_each_question_once(trained, llm_server):

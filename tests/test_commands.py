@@ -1,6 +1,7 @@
 import csv
 import sys
 
+import numpy as np
 import pyarrow.parquet as pq
 import pytest
 import torch
@@ -8,13 +9,15 @@ from conftest import CONCEPTS, shell
 from PIL import Image
 
 import cbmflow
+from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.report.tables import write_predictions
 
+# Of the sample's true concepts, those that the teacher itself sees. It takes the red triangle for the best octagon.
 TRUE_CONCEPTS = {
-    "give way sign": {"an upside-down triangle"},
-    "no entry sign": {"a red circle with a white bar"},
-    "turn right sign": {"a blue circle", "a white arrow"},
-    "warning sign": {"a yellow diamond", "an exclamation mark"},
+    "an upside-down triangle": "give way sign",
+    "white capital letters": "stop sign",
+    "a blue circle": "turn right sign",
+    "an exclamation mark": "warning sign",
 }
 
 
@@ -28,10 +31,14 @@ def test_a_first_run_makes_the_champion(first):
     assert "&lt;b&gt;broken.jpg" in page and "<b>broken" not in page
 
 
-def test_rules_name_the_true_concepts(first):
-    rules = {rule["label"]: rule["terms"] for rule in first.read("reports/v1/audit.json")["rules"]}
-    for label, true in TRUE_CONCEPTS.items():
-        assert true & {term["concept"] for term in rules[label] if term["weight"] > 0}, rules
+def test_true_concepts_are_most_active_on_their_class_in_new_drawings(first):
+    model = cbmflow.load("models:/cbmflow/1", first.root)
+    means = []
+    for label in model.classes:
+        scenes = [draw_scene(SIGNS[label], np.random.default_rng(n)) for n in range(8)]
+        means.append(model.bottleneck.activations(model.encoder(model.preprocess(scenes))).mean(0))
+    peaks = dict(zip(model.concepts, (model.classes[k] for k in torch.stack(means).argmax(0)), strict=True))
+    assert {concept: peaks[concept] for concept in TRUE_CONCEPTS} == TRUE_CONCEPTS
 
 
 def test_concepts_lists_every_fate(first):
