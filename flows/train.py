@@ -63,6 +63,8 @@ def train(root: str) -> Outcome:
 def _train(workspace: Workspace, tasks: Journal) -> Outcome:
     inputs = gather(workspace, workspace.params_file().params())
     params, classes, seed = inputs.params, inputs.listing.classes, inputs.params.seed
+    registry = Registry(workspace, params.registry.name)
+    registry.aliases()  # a server that is down is better found before the training than after it
     backbone = pin_encoder(workspace, params.backbone.model, "backbone.model").spec
     teacher = pin_encoder(workspace, params.teacher.model, "teacher.model").spec
 
@@ -103,7 +105,7 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         version=registered.version,
         registered=registered.new and "register" in computed,
         promoted=registered.promoted and "register" in computed,
-        champion=Registry(workspace, params.registry.name).aliases()[CHAMPION],
+        champion=registry.aliases()[CHAMPION],
         accuracy=audited.metrics["accuracy"],
         nec=audited.metrics["nec"],
         concepts=int(audited.metrics["concepts_kept"]),

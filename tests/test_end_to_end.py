@@ -93,5 +93,5 @@ def test_a_remote_mlflow_gets_no_photos(trained, tmp_path):
         outcome = trained.run(audit__examples=1, audit__lime_samples=64)
         assert trained("predict", outcome["example"])[0]["label"] in outcome["classes"]
     assert (trained.root / outcome["report"]).read_text().count("What the model saw") == 1
-    (sent,) = remote.rglob("audit.html")
+    (sent,) = remote.rglob("audit/audit.html")
     assert "leaves photos out" in sent.read_text() and sent.read_text().count("data:image/jpeg") == 1

@@ -21,13 +21,15 @@ if TYPE_CHECKING:
 log = logging.getLogger("cbmflow")
 
 # The libraries' own logs would bury ours, and Prefect's would print a traceback for a user's mistake.
-_QUIET = {
+_ENVIRONMENT = {
     "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
     "MLFLOW_LOGGING_LEVEL": "ERROR",
     "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
+    # With MLflow's seven retries, a server that is down means four silent minutes.
+    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }
 
 Result = tuple[Any, str]
@@ -45,7 +47,7 @@ def command(function: Callable[..., Result]) -> click.Command:
         from cbmflow.files import json_bytes
         from cbmflow.stores.workspace import Workspace
 
-        for name, value in _QUIET.items():
+        for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
         log.handlers = [logging.StreamHandler(sys.stderr)]
         log.propagate = False

@@ -95,18 +95,21 @@ class Registry:
             yield
         except MlflowException as error:
             where = "the server at MLFLOW_TRACKING_URI" if self.external else self.folder
-            raise CbmflowError(f"MLflow failed: {error.message.rstrip('.')}. Check {where}, and run again.") from None
+            detail = re.sub(r"://[^/\s]*@", "://", error.message).partition(" with exception ")[0].rstrip(".")
+            raise CbmflowError(f"MLflow failed: {detail}. Check {where}, and run again.") from None
 
     @contextmanager
     def _current(self) -> Iterator[None]:
         """Point MLflow's global functions here for a moment."""
         before = mlflow.get_tracking_uri() if mlflow.is_tracking_uri_set() else None
-        mlflow.set_tracking_uri(self.uri)
+        if before != self.uri:
+            mlflow.set_tracking_uri(self.uri)
         try:
             with self._errors():
                 yield
         finally:
-            mlflow.set_tracking_uri(before)
+            if before != self.uri:
+                mlflow.set_tracking_uri(before)
 
     def _versions(self) -> list[Any]:
         with self._errors():
