@@ -11,7 +11,8 @@ export DATA WORKSPACE
 
 # Each data folder gets a workspace of its own under workspaces/, which git ignores.
 run: $(INSTALLED)
-	@$(BIN)/cbmflow run -w "$${WORKSPACE:-workspaces/$$(basename -- "$${DATA:-sample}")}" $${DATA:+-- "$$DATA"}
+	@name=$${DATA:+$$(basename -- "$$DATA")-$$( (cd -- "$$DATA" 2>/dev/null && pwd) | cksum | cut -c1-6)}; \
+	$(BIN)/cbmflow run -w "$${WORKSPACE:-workspaces/$${name:-sample}}" $${DATA:+-- "$$DATA"}
 
 test: $(INSTALLED)
 	$(BIN)/pytest

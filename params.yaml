@@ -4,6 +4,7 @@ data:
   path:
   val: 0.15
   test: 0.15
+  copies: similar
 concepts:
   file:
   domain:

@@ -33,7 +33,7 @@ def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[st
     with workspace.locked(), server.started(home) as embedded:
         if embedded:
             os.environ.setdefault("PREFECT_HOME", str(home))
-        _try_llm(workspace, inputs)
+        _try_llm(workspace, inputs, "llm.model" in assigned_keys(assignments))
         if data or assignments or not file.path.exists():
             # A name that is not a model must not be saved.
             for key in {"backbone.model", "teacher.model"} & assigned_keys(assignments):
@@ -50,9 +50,15 @@ def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[st
         return state.result()
 
 
-def _try_llm(workspace: Workspace, inputs: Inputs) -> None:
-    if not inputs.concepts and remote.configured():
+def _try_llm(workspace: Workspace, inputs: Inputs, newly_named: bool) -> None:
+    params = inputs.params
+    if inputs.concepts:
+        return
+    if remote.configured():
         from cbmflow.tasks.concepts import try_server
 
-        params = inputs.params
         try_server(workspace, inputs.listing.classes, remote.RemoteLlm(params.llm), params.concepts, params.seed)
+    elif newly_named:
+        from cbmflow.concepts.embedded import EmbeddedLlm
+
+        EmbeddedLlm(params.llm.model).tokenizer()

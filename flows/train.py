@@ -11,7 +11,7 @@ from cbmflow.concepts.sources import choose_llm
 from cbmflow.data.dataset import Dataset, Item, Skipped
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.flows.inputs import gather
-from cbmflow.params import FilterParams
+from cbmflow.params import FilterParams, RegistryParams
 from cbmflow.stores.database import Database
 from cbmflow.stores.registry import CHAMPION, Registry
 from cbmflow.stores.workspace import Workspace
@@ -68,6 +68,8 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
     backbone = pin_encoder(workspace, params.backbone.model, "backbone.model").spec
     teacher = pin_encoder(workspace, params.teacher.model, "teacher.model").spec
 
+    for name in inputs.listing.empty:
+        log.warning("The folder '%s' is empty, so it is not a class.", name)
     ingested = ingest(workspace, inputs.listing, params.data, seed)
     dataset = ingested.manifest.read(workspace, Dataset)
     fit, val = ingested.splits["train"], ingested.splits["val"]
@@ -96,7 +98,10 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         workspace, ingested.manifest, ingested.ledger, raw, filtered, audited, record.settings_digest(workspace)
     )
     registered = record.register(workspace, trained, audited, versioned, params)
-    published = record.publish(workspace, registered.version, ingested.manifest, filtered, audited)
+    # Another registry counts its versions from 1 again, and its reports must not replace the workspace's.
+    elsewhere = registry.external or params.registry != RegistryParams()
+    folder = f"v{registered.version}" + (f"-{registered.identity[:8]}" if elsewhere else "")
+    published = record.publish(workspace, registered.version, folder, ingested.manifest, filtered, audited)
     workspace.commit(f"Record model version {registered.version}")
 
     computed = tasks.computed()

@@ -28,6 +28,7 @@ class RawConcepts(BaseModel):
     source: str
     concepts: list[Concept]
     answers: list[Answer] = []
+    open_questions: int = 0
 
 
 @step("concepts")
@@ -35,7 +36,9 @@ def listed_concepts(workspace: Workspace, concepts: list[Concept]) -> File:
     return File.store(workspace, "raw.json", json_bytes(RawConcepts(source="file", concepts=concepts)))
 
 
-@step("concepts", "Proposing concepts")
+@step(
+    "concepts", "Proposing concepts", holds=lambda workspace, raw: not raw.read(workspace, RawConcepts).open_questions
+)
 def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> File:
     asked = questions(classes, params.samples, params.domain, seed)
     replies = _known_replies(workspace, llm, asked)
@@ -52,16 +55,19 @@ def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params
             f"Every reply of the LLM ({llm.key}) was empty or a refusal. Choose another llm.model, say what the images "
             "show in concepts.domain, or give your own list in concepts.file."
         )
-    # Empty replies are kept only now that the LLM is known to work, so that a mended server is asked again.
-    for question in new:
-        if not parse(replies[question]):
+    # An empty reply is final only if the LLM answered others. Otherwise it may be broken, and is asked again next time.
+    empty = [question for question in new if not parse(replies[question])]
+    for question in empty:
+        if len(empty) < len(new):
             Database(workspace).add_answer(question.key(llm.key), replies[question])
+        else:
+            del replies[question]
     for label in sorted(set(classes) - {label for concept in concepts for label in concept.classes}):
         log.warning("The LLM gave no concept for '%s'; that class will rely on the others' concepts.", label)
-    answers = [Answer(key=q.key(llm.key), question=q.messages()[-1]["content"], reply=replies[q]) for q in asked]
-    return File.store(
-        workspace, "raw.json", json_bytes(RawConcepts(source=llm.key, concepts=concepts, answers=answers))
-    )
+    answered = [question for question in asked if question in replies]
+    answers = [Answer(key=q.key(llm.key), question=q.messages()[-1]["content"], reply=replies[q]) for q in answered]
+    raw = RawConcepts(source=llm.key, concepts=concepts, answers=answers, open_questions=len(asked) - len(answers))
+    return File.store(workspace, "raw.json", json_bytes(raw))
 
 
 def try_server(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> None:

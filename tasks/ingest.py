@@ -5,12 +5,13 @@ from pydantic import BaseModel
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.folders import SPLITS, Listing
 from cbmflow.data.ledger import Ledger
+from cbmflow.data.snapshot import READ_ERROR
 from cbmflow.data.splits import assign
 from cbmflow.files import json_bytes
 from cbmflow.params import DataParams
 from cbmflow.stores import versions
 from cbmflow.stores.workspace import LEDGER, Workspace
-from cbmflow.tasks.cache import File, step
+from cbmflow.tasks.cache import File, log, step
 from cbmflow.tasks.progress import progress
 
 
@@ -26,16 +27,25 @@ class Ingested(BaseModel):
     ledger: File
     splits: dict[str, Split]
     snapshot_stamp: str
+    read_errors: bool
+    """These may pass without any file changing."""
 
 
-@step("ingest", "Reading the images", holds=lambda workspace, done: workspace.snapshot.stamp() == done.snapshot_stamp)
+def _still_true(workspace: Workspace, done: Ingested) -> bool:
+    return not done.read_errors and workspace.snapshot.stamp() == done.snapshot_stamp
+
+
+@step("ingest", "Reading the images", holds=_still_true)
 def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int) -> Ingested:
     path, snapshot = workspace.root / LEDGER, workspace.snapshot
     stored = path.read_bytes() if path.exists() else versions.recorded_ledger(workspace.root)
     ledger = Ledger() if stored is None else Ledger.from_bytes(stored)
     with progress("hashed", len(listing.files), "files") as bar:
         seen, skipped = snapshot.take(listing, ledger, bar.update)
+    before = ledger.entries
     items, ledger = assign(seen, ledger, params, seed)
+    if moved := sum(entry.split != ledger.entries[sha256].split for sha256, entry in before.items()):
+        log.warning("Your folders move %d image(s) to another split than earlier versions had them in.", moved)
     dataset = Dataset(synthetic=params.path is None, images=items, skipped=skipped)
     snapshot.keep_only(item.sha256 for item in items)
 
@@ -51,4 +61,5 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
         manifest=File.write(workspace, snapshot.manifest, json_bytes(dataset)),
         splits={name: split(name) for name in SPLITS},
         snapshot_stamp=snapshot.stamp(),
+        read_errors=any(file.reason.startswith(READ_ERROR) for file in skipped),
     )

@@ -72,7 +72,7 @@ def register(
     number = registry.find(identity)
     new = number is None
     if number is None:
-        page = audited.page if registry.on_this_machine else audited.page_without_photos
+        page = audited.page_without_photos if registry.external else audited.page
         attached = {"audit/audit.html": page, "audit/audit.json": audited.data, **versioned.files}
         attached[PARAMS] = File.store(workspace, PARAMS, render(params.model_dump()))
         entry = Entry(
@@ -91,8 +91,10 @@ def register(
 
 
 @step("publish", holds=lambda workspace, done: Database(workspace).described_run() == done.tables)
-def publish(workspace: Workspace, number: int, manifest: File, filtered: File, audited: Audited) -> Published:
-    folder = workspace.reports(f"v{number}")
+def publish(
+    workspace: Workspace, number: int, name: str, manifest: File, filtered: File, audited: Audited
+) -> Published:
+    folder = workspace.reports(name)
     predictions = audited.predictions.read(workspace, list[dict[str, Any]])
     tables = {
         "images": manifest.read(workspace, Dataset).model_dump()["images"],

@@ -163,6 +163,16 @@ def test_an_llm_is_asked_each_question_once(trained, llm_server):
     assert not [p for p in trained.root.rglob("*") if p.is_file() and llm_server.key.encode() in p.read_bytes()]
 
 
+def test_a_new_class_is_asked_about_again_once_a_silent_llm_is_mended(trained, llm_server):
+    trained.run(concepts__file="null")
+    (trained.photos / "stop sign").rename(trained.photos / "halt sign")
+    llm_server.script = lambda _: completion("")
+    assert "no concept for 'halt sign'" in trained.invoke("run").stderr
+    llm_server.script = lambda _: completion("white letters")
+    trained.run()
+    assert "white letters" in [row["concept"] for row in trained("concepts")]
+
+
 def test_dvc_repro_does_what_run_does(trained, tmp_path):
     other = Cli(shutil.copytree(trained.root, tmp_path / "other"), trained.env)
     for cli in (trained, other):

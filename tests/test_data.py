@@ -68,7 +68,11 @@ def test_a_class_may_be_called_train(tmp_path):
 
 @pytest.mark.parametrize(
     ("folders", "message"),
-    [(["train/a", "test/a", "extra"], "mixes split folders"), (["test/a", "test/b"], "no train folder")],
+    [
+        (["train/a", "eval/a"], "mixes split folders"),
+        (["train", "test"], "no class folders"),
+        (["test/a", "test/b"], "no train folder"),
+    ],
 )
 def test_ambiguous_layouts_are_refused(tmp_path, folders, message):
     touch(tmp_path, *three(*folders))
@@ -80,7 +84,9 @@ def test_copies_are_recognised_and_distinct_pictures_are_not():
     scenes = [draw_scene(SIGNS["stop sign"], np.random.default_rng(n)) for n in range(30)]
     copies = [decode(saved(scene.resize((160, 160)), "JPEG", quality=60)) for scene in scenes]
     flat = [Image.new("RGB", (32, 32), (n, 0, 0)) for n in range(5)]
-    signatures = [signature(image) for image in scenes + copies + flat]
+    marked = scenes[0].copy()
+    marked.paste("white", (8, 8, 20, 20))
+    signatures = [signature(image) for image in [*scenes, *copies, *flat, marked]]
     pairs = {(a, b) for a, b, _ in look_alikes(signatures, list(range(len(signatures)))) if a < b}
     assert pairs == {(n, n + 30) for n in range(30)}
 

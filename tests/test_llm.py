@@ -101,6 +101,13 @@ def test_failures_name_the_fix(llm_server, response, kind, message):
     assert type(caught.value) is kind
 
 
+@pytest.mark.parametrize("url", ["localhost:8000", "http://127.0.0.1:port/v1", "http://[::1/v1"])
+def test_a_malformed_address_is_refused(monkeypatch, url):
+    monkeypatch.setenv("OPENAI_BASE_URL", url)
+    with pytest.raises(UserError, match="not an address"):
+        choose_llm(LlmParams())
+
+
 def test_a_real_compatible_server_answers(monkeypatch, tmp_path):
     with serving("transformers", "serve", cwd=tmp_path, env={"HF_HUB_DISABLE_UPDATE_CHECK": "1"}) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")

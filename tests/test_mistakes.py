@@ -41,6 +41,7 @@ def test_bad_data_is_refused_before_anything_is_made(new):
         ("backbone.model=open_clip:ViT-B-33/openai", "Did you mean 'open_clip:ViT-B-32/openai'?"),
         ("backbone.model=timm:resnett18.a1_in1k", "Did you mean 'timm:resnet18.a1_in1k'?"),
         ("backbone.model=timm:resnet18.nothing", "Unknown backbone.model"),
+        ("llm.model=sentence-transformers/all-mpnet-base-v2", "cannot chat"),
         ("teacher.model=timm:resnet18.a1_in1k", "cannot read text"),
     ],
 )

@@ -52,6 +52,8 @@ def test_a_clone_pulls_the_snapshot_and_concepts_from_a_dvc_remote(trained, tmp_
     shell("dvc", "remote", "add", "--default", "store", tmp_path / "remote", cwd=trained.root)
     shell("dvc", "push", cwd=trained.root)
     trained.run()
+    assert shell("git", "status", "-suno", cwd=trained.root) == " M .dvc/config\n"  # it could hold a password
+    shell("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-am", "Remote", cwd=trained.root)
     shell("git", "clone", trained.root, "clone", cwd=tmp_path)
     clone = Cli(tmp_path / "clone", trained.env)
     assert not list(clone.root.rglob("*.jpg")) + list(clone.root.rglob("*.html"))
@@ -82,7 +84,7 @@ def test_inside_a_users_repository_nothing_is_staged_or_committed(trained, tmp_p
 def test_init_makes_a_repository_only_where_git_would_not_track_it(tmp_path):
     draw_sample(tmp_path / "photos", per_class=3)
     shell("git", "init", cwd=tmp_path)
-    (tmp_path / ".gitignore").write_text("ignored/")
+    (tmp_path / ".gitignore").write_text("ignored/\n.*\n*.json")
     (tmp_path / "dvc.yaml").write_text("# mine\nstages:\n  other:\n    cmd: echo\n")
     no_identity = {"GIT_CONFIG_GLOBAL": "/dev/null", "GIT_CONFIG_SYSTEM": "/dev/null"}
     Cli(tmp_path / "ignored" / "inner", no_identity)("init", tmp_path / "photos")

@@ -94,6 +94,19 @@ def test_copies_do_not_make_a_class_large_enough():
         split([*pictures(5, 2), picture(6, "b", saved=1)])
 
 
+def test_look_alikes_can_be_told_to_be_distinct():
+    images = pictures(5, 0) + [picture(6, "b", saved=n) for n in range(3)]
+    with pytest.raises(UserError, match=r"data\.copies=exact"):
+        split(images)
+    items, _ = assign(images, Ledger(), DataParams(copies="exact"), 0)
+    assert {item.split for item in items[5:]} == {"train", "val", "test"}
+
+
+def test_bursts_of_one_picture_do_not_fill_a_held_out_split():
+    bursts = [picture(n, "a", saved=saved) for n in (100, 101, 102) for saved in range(6)]
+    assert set(split(bursts + pictures(12, 5))[0][:18]) == {"train"}
+
+
 def test_a_class_missing_from_an_own_split_is_refused():
     with pytest.raises(UserError, match="'b' has no readable image for your test split"):
         split(pictures(5, 5, "train") + pictures(2, 0, "test", start=100))

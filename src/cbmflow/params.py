@@ -21,6 +21,7 @@ class DataParams(Section):
     path: str | None = None
     val: float = Field(default=0.15, gt=0, lt=0.5)
     test: float = Field(default=0.15, gt=0, lt=0.5)
+    copies: Literal["similar", "exact"] = "similar"
 
 
 class ConceptParams(Section):
@@ -129,7 +130,7 @@ class ParamsFile:
         (self.tree[section] if section else self.tree)[name] = value
 
     def assign(self, assignments: Sequence[str]) -> None:
-        """Apply ``key=value`` strings. A value is text, unless its setting is a number; ``null`` or nothing unsets."""
+        """Apply ``key=value`` strings. A value is text, unless its setting is a number, or it is ``null`` or empty."""
         for assignment in assignments:
             key, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals:

@@ -28,6 +28,7 @@ _ENVIRONMENT = {
     "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
     "TRANSFORMERS_VERBOSITY": "error",
     "HF_HUB_VERBOSITY": "error",
+    "MLFLOW_UV_AUTO_DETECT": "false",  # or it copies the current folder's uv project into the model
     # With MLflow's seven retries, a server that is down means four silent minutes.
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from contextlib import ExitStack
 from typing import TYPE_CHECKING
 
 import click
@@ -20,14 +21,15 @@ def concepts(workspace: Workspace, model: str | None) -> Result:
     from cbmflow.concepts.filters import FILTERS, FilteredConcepts
     from cbmflow.stores.workspace import FILTERED_CONCEPTS
 
-    if model:
-        with model_folder(workspace, model) as (folder, _):
-            document = (folder / "concepts.json").read_bytes()
-    elif (path := workspace.require().root / FILTERED_CONCEPTS).exists():
-        document = path.read_bytes()
-    else:
+    latest = workspace.root / FILTERED_CONCEPTS
+    if not model and not (workspace.require() and latest.exists()):
         raise UserError(f"{workspace.root} has no concepts yet. Make them with: cbmflow run")
-    fates = FilteredConcepts.model_validate_json(document).concepts
+    with ExitStack() as stack:
+        path = stack.enter_context(model_folder(workspace, model))[0] / "concepts.json" if model else latest
+        try:
+            fates = FilteredConcepts.model_validate_json(path.read_bytes()).concepts
+        except (OSError, ValueError):
+            raise UserError(f"{path} is missing or damaged. Check --model, or rebuild it with: cbmflow run") from None
 
     lines = []
     for name, reason in [(None, ""), *FILTERS.items()]:

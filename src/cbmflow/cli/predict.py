@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import tempfile
 from collections.abc import Iterator
 from dataclasses import asdict
 from pathlib import Path
@@ -82,7 +83,8 @@ def explain(workspace: Workspace, image: Path, model: str) -> Result:
     with model_folder(workspace, model) as (folder, model_name):
         case = explain_case(ConceptModel.load(folder), picture, name, None, params.audit.lime_samples, params.seed)
     page = case_page(case, model_name)
-    report = workspace.reports("explain") / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"
+    folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
+    report = folder / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"
     files.write(report, page)
     fit = f"LIME's fit has R² {case.lime.r2:.2f}" + ("." if case.lime_fits else ": too poor to rely on its map.")
     return case.data() | {"report": report}, f"{_describe(name, case.decision, None)}\n{fit}\nPage: {report}"

@@ -7,6 +7,7 @@ import torch
 
 from cbmflow import hub
 from cbmflow.concepts.questions import Question, Reply
+from cbmflow.errors import UserError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
 _BATCH = 32
@@ -20,13 +21,26 @@ class EmbeddedLlm:
         self.model = model or DEFAULT_MODEL
         self.key = f"{self.model}, embedded"
 
-    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
-        from transformers import AutoModelForCausalLM, AutoTokenizer
+    def tokenizer(self) -> Any:
+        from transformers import AutoTokenizer
 
+        try:
+            tokenizer = hub.pretrained(AutoTokenizer.from_pretrained, self.model)
+        except UserError as error:
+            raise UserError(
+                f"{error} If llm.model is a server's model, set OPENAI_API_KEY or OPENAI_BASE_URL."
+            ) from None
+        if not tokenizer.chat_template:
+            raise UserError(f"llm.model '{self.model}' cannot chat. Choose an instruct model, such as {DEFAULT_MODEL}.")
+        return tokenizer
+
+    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
+        from transformers import AutoModelForCausalLM
+
+        tokenizer = self.tokenizer()
         device = hub.best_device()
         # Without hardware support, bfloat16 is many times slower than float32.
         half = device != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16", False)
-        tokenizer = hub.pretrained(AutoTokenizer.from_pretrained, self.model)
         network = hub.pretrained(
             AutoModelForCausalLM.from_pretrained, self.model, dtype=torch.bfloat16 if half else torch.float32
         ).to(device)

@@ -25,10 +25,17 @@ class RemoteLlm:
         self.params = params
         self.url = os.environ.get("OPENAI_BASE_URL") or _OPENAI
         self.model = params.model or DEFAULT_MODEL
-        self.key = f"{self.model} at {urlsplit(self.url).hostname}"
-        self.server = urlsplit(self.url).netloc.rpartition("@")[2]  # without any password in the address
-        if not self.server:
+        try:
+            address = urlsplit(self.url)
+            valid = address.hostname and address.scheme in ("http", "https") and address.port != 0
+        except ValueError:
+            valid = False
+        if not valid:
             raise UserError("OPENAI_BASE_URL is not an address. Write it as in http://localhost:8000/v1.")
+        if not (_key().isascii() and _key().isprintable()):
+            raise UserError("OPENAI_API_KEY holds a character that no key has. Copy the key again.")
+        self.server = address.netloc.rpartition("@")[2] + address.path.rstrip("/")  # without any password
+        self.key = f"{self.model} at {self.server}"
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
         """Yield replies as they arrive. After a failure nothing more is asked, and what was under way is yielded."""

@@ -35,6 +35,7 @@ class Listing:
     def __init__(self, root: Path, files: list[Found], stray: list[str]) -> None:
         self.files = files
         self.stray = stray
+        self.empty: list[str] = []
         self.classes = sorted({found.label for found in files})
         self.key = digest([(found.path, _stamp(found.file)) for found in files], stray, printable(str(root)))
 
@@ -81,12 +82,10 @@ def scan(root: Path) -> Listing:
     if not any(_holds_folders(root / name) for name in given):
         given = {}  # "train" holding only photos is a class: trains
     elif others := [folder.name for folder in folders if folder.name not in given and any(walk(folder))]:
-        if len(given) > 1 or set(given.values()) != {"train"}:
-            raise UserError(
-                f"{root} mixes split folders ({', '.join(given)}) with '{others[0]}'. Move '{others[0]}' into a "
-                "split folder if it is a class, or out of the data folder if it is not."
-            )
-        given = {}
+        raise UserError(
+            f"{root} mixes split folders ({', '.join(given)}) with '{others[0]}'. Rename '{others[0]}' to val or test "
+            "if it is a split, or move it out of the data. If they are all classes, rename those named like splits."
+        )
     elif "train" not in given.values():
         raise UserError(f"{root} has {' and '.join(given)} but no train folder. Add one, with a folder per class.")
 
@@ -101,6 +100,8 @@ def scan(root: Path) -> Listing:
             stray.append(path)
     listing = Listing(root, files, stray)
     _check_classes(root, listing)
+    if not given:
+        listing.empty = [name for folder in folders if (name := printable(folder.name)) not in listing.classes]
     return listing
 
 
@@ -113,7 +114,7 @@ def _holds_folders(folder: Path) -> bool:
 
 
 def _check_classes(root: Path, listing: Listing) -> None:
-    if not listing.classes:
+    if all(label.lower() in _SPLIT_NAMES for label in listing.classes):
         raise UserError(f"Found no class folders with images in {root}. {_LAYOUT}")
     if len(listing.classes) == 1:
         (only,) = listing.classes

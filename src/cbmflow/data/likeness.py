@@ -32,7 +32,10 @@ def look_alikes(signatures: list[bytes], queries: list[int]) -> Iterator[tuple[i
     tree = KDTree(coarse)
     for query in queries:
         near = np.array(tree.query_ball_point(coarse[query], tolerance[query] * blocks))
-        distances = np.sqrt(((pixels[near] - pixels[query]) ** 2).sum(axis=3).mean(axis=(1, 2)))
-        same = (near != query) & (distances <= np.minimum(tolerance[near], tolerance[query]))
+        differences = pixels[near] - pixels[query]
+        distances = np.sqrt((differences**2).sum(axis=3).mean(axis=(1, 2)))
+        limits = np.minimum(tolerance[near], tolerance[query])
+        # Saving again spreads its error over the picture. A difference in one place is another picture.
+        same = (near != query) & (distances <= limits) & (abs(differences[..., 0]).max(axis=(1, 2)) <= 4 * limits)
         for other, distance in zip(near[same].tolist(), distances[same].tolist(), strict=True):
             yield query, other, distance

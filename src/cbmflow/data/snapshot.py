@@ -16,6 +16,7 @@ from cbmflow.data.splits import Seen
 from cbmflow.errors import UserError
 
 MAX_FILE_BYTES = 512 * 2**20
+READ_ERROR = "read error"
 
 
 class Snapshot:
@@ -35,7 +36,10 @@ class Snapshot:
         skipped = [Skipped(path=path, reason="not in a class folder") for path in listing.stray]
         with ThreadPoolExecutor(4) as pool:
             for result in pool.map(lambda found: self._take(found, ledger), listing.files):
-                seen.append(result) if isinstance(result, Seen) else skipped.append(result)
+                if isinstance(result, Seen):
+                    seen.append(result)
+                else:
+                    skipped.append(result)
                 tick()
         for label in sorted(set(listing.classes) - {image.label for image in seen}):
             example = next(entry for entry in skipped if label in entry.path.split("/")[:2])
@@ -55,8 +59,10 @@ class Snapshot:
             likeness = known.signature if known else signature(decode(data))
         except UnreadableImage as error:
             return Skipped(path=found.path, reason=error.reason)
+        except (FileNotFoundError, PermissionError) as error:
+            return Skipped(path=found.path, reason=str(error.strerror))
         except OSError as error:
-            return Skipped(path=found.path, reason=error.strerror or "unreadable")
+            return Skipped(path=found.path, reason=f"{READ_ERROR}: {error.strerror}")
         files.write(self.file(sha256), data)
         return Seen(found.path, found.label, sha256, likeness, found.split)
 

@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
+from functools import partial
 
 from scipy.cluster.hierarchy import DisjointSet
 
@@ -35,7 +36,7 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
     given = {image.given for image in images}
     carved = {split: getattr(params, split) for split in ("val", "test") if split not in given}
     shares = {"train": 1 - sum(carved.values()), **carved}
-    group_of, recorded = _group(images, ledger)
+    group_of, recorded = _group(images, ledger, params.copies == "similar")
     groups: dict[str, list[Seen]] = defaultdict(list)
     for image in images:
         groups[group_of[image.sha256]].append(image)
@@ -59,18 +60,8 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
 
     sizes = Counter((image.label, split) for image, split in split_of.items())
     totals = Counter(image.label for image in images if image.given not in ("val", "test"))
-    # Pictures under several labels go first, so that the others can still fill every split of each class.
-    for members in sorted(undecided, key=lambda members: -len({image.label for image in members})):
-        labels = {image.label for image in members}
-        split = max(
-            shares,
-            key=lambda split: (
-                sum(sizes[label, split] == 0 for label in labels),
-                sum(1 - sizes[label, split] / (shares[split] * totals[label]) for label in sorted(labels)),
-            ),
-        )
-        split_of |= dict.fromkeys(members, split)
-        sizes.update((image.label, split) for image in members)
+    targets = {(label, split): share * total for label, total in totals.items() for split, share in shares.items()}
+    split_of |= _fill(undecided, list(shares), sizes, targets)
 
     items = [
         Item(path=i.path, label=i.label, sha256=i.sha256, split=split_of[i], group=group_of[i.sha256]) for i in images
@@ -83,14 +74,38 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
     return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
 
 
-def _group(images: Sequence[Seen], ledger: Ledger) -> tuple[dict[str, str], dict[str, str]]:
+def _fill(
+    groups: list[list[Seen]], splits: list[str], sizes: Counter[tuple[str, str]], targets: dict[tuple[str, str], float]
+) -> dict[Seen, str]:
+    """Place each group of copies, and count it in `sizes`. That and `targets` are by (label, split)."""
+    left = Counter(label for members in groups for label in {image.label for image in members})
+
+    def need(members: list[Seen], split: str) -> tuple[float, ...]:
+        labels = sorted({image.label for image in members})
+        empty = [label for label in labels if not sizes[label, split]]
+        last_chance = sum(left[label] <= sum(not sizes[label, other] for other in splits) for label in empty)
+        # A held-out split should not be mostly one picture.
+        fits = split == "train" or all(len(members) <= max(1, targets[label, split] / 2) for label in labels)
+        return last_chance, fits, len(empty), sum(1 - sizes[label, split] / targets[label, split] for label in labels)
+
+    placed: dict[Seen, str] = {}
+    # Pictures under several labels go first, so that the others can still fill every split of each class.
+    for members in sorted(groups, key=lambda members: -len({image.label for image in members})):
+        split = max(splits, key=partial(need, members))
+        placed |= dict.fromkeys(members, split)
+        sizes.update((image.label, split) for image in members)
+        left.subtract({image.label for image in members})
+    return placed
+
+
+def _group(images: Sequence[Seen], ledger: Ledger, similar: bool) -> tuple[dict[str, str], dict[str, str]]:
     """By content hash: each image's group of copies, and the split that the ledger has for it or its nearest copy."""
     new = {image.sha256: image.signature for image in images if image.sha256 not in ledger.entries}
     hashes = [*sorted(new), *sorted(ledger.entries)]
     signatures = [new[sha] if sha in new else ledger.entries[sha].signature for sha in hashes]
     copies = DisjointSet(range(len(new)))
     nearest: dict[int, tuple[float, str]] = {}
-    for query, other, distance in look_alikes(signatures, list(range(len(new)))):
+    for query, other, distance in look_alikes(signatures, list(range(len(new))) if similar else []):
         if other < len(new):
             copies.merge(query, other)
         elif query not in nearest or (distance, hashes[other]) < nearest[query]:
@@ -122,12 +137,12 @@ def _check_every_class_in_every_split(
                 )
             members = [item for item in items if item.label == label]
             distinct = len({item.group for item in members})
+            fix = "Add images to it, or move its folder out of the data."
             if distinct < len(SPLITS):
                 cause = f"its {len(members)} readable image(s) show {distinct} distinct picture(s)"
-                alike = " If they only look alike, split them yourself into train, val and test folders."
             else:
-                cause, alike = "its images already belong to other splits, and an image never changes split", ""
-            raise UserError(
-                f"Class '{label}' is too small to split: none is left for {split}, as {cause}. Add images to it, or "
-                f"move its folder out of the data.{alike if distinct < len(members) else ''}"
-            )
+                cause = "its images or their copies already belong to other splits, which they never leave"
+                fix = "Add images to it, or split afresh in a new workspace with -w."
+            if distinct < len({item.sha256 for item in members}):
+                fix += " If they only look alike, use --set data.copies=exact."
+            raise UserError(f"Class '{label}' is too small to split: none is left for {split}, as {cause}. {fix}")

@@ -20,7 +20,6 @@ class Encoder(torch.nn.Module):
 
     def __init__(self, spec: EncoderSpec) -> None:
         super().__init__()
-        self.spec = spec
         if spec.library == "open_clip":
             clip, transform = load_clip(spec)
             self.network = clip.visual

@@ -37,7 +37,7 @@ def fit_head(train: Rows, val: Rows, nec: float, alpha: float = 0.99) -> Head:
     classes = int(y.max()) + 1
     varies = np.tile(z.std(axis=0) > 1e-9, (classes, 1))
     budget = math.floor(nec * classes + 1e-9)
-    support, lam = _propose(z, y, varies, _PROPOSED * budget, alpha)
+    support, lam = _propose(z, y, varies, min(_PROPOSED * budget, (budget + int(varies.sum())) // 2), alpha)
     solution, ridge = fit_ridge((z, y), val, support)
     if support.sum() > budget:
         while (size := int(support.sum())) > budget:

@@ -21,8 +21,11 @@ def _git(root: Path, *arguments: str, check: bool = True) -> bool:
 
 def covers(root: Path) -> bool:
     """Whether a repository would track files in `root`."""
-    inside = _git(root, "rev-parse", "--show-toplevel", check=False)
-    return inside and not _git(root, "check-ignore", "--quiet", ".dvc/config", check=False)
+    return _git(root, "rev-parse", "--show-toplevel", check=False) and not ignores(root, "dvc.yaml")
+
+
+def ignores(root: Path, path: str) -> bool:
+    return _git(root, "check-ignore", "--quiet", path, check=False)
 
 
 def init(root: Path) -> None:

@@ -70,6 +70,8 @@ class Registry:
         database = self.folder / "mlflow.db"
         self.uri = self.external or URL.create("sqlite", database=str(database)).render_as_string()
         self._artifacts = None if self.external else (self.folder / "artifacts").as_uri()
+        if self.external and urlsplit(self.external).scheme in ("", "file") and self.external != "databricks":
+            raise UserError("MLFLOW_TRACKING_URI is a folder. Set it to a server or a sqlite:/// address, or unset it.")
         if self._artifacts:
             workspace.require()
             self.folder.mkdir(parents=True, exist_ok=True)
@@ -77,10 +79,6 @@ class Registry:
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             if self._artifacts:
                 self._follow_move(database, self._artifacts)
-
-    @property
-    def on_this_machine(self) -> bool:
-        return urlsplit(self.uri).scheme == "sqlite"
 
     def _follow_move(self, database: Path, artifacts: str) -> None:
         experiment = self.client.get_experiment_by_name(self.name)

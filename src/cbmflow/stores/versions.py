@@ -11,7 +11,7 @@ from ruamel.yaml import YAML, YAMLError
 from cbmflow import files
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.params import render
-from cbmflow.stores.workspace import LEDGER, METRICS, PARAMS, VERSIONED
+from cbmflow.stores.workspace import DVC_CONFIG, LEDGER, METRICS, PARAMS, VERSIONED
 
 STAGE = "cbmflow"
 
@@ -21,13 +21,14 @@ def init(root: Path) -> None:
     if not (root / ".dvc" / "config").exists():
         # `dvc init` writes these files too, but also stages them in the user's git index.
         files.write(root / ".dvc" / ".gitignore", b"/config.local\n/tmp\n/cache\n")
-        files.write(root / ".dvc" / "config", b"[core]\n    analytics = false\n    check_update = false\n")
+        files.write(root / ".dvc" / "config", DVC_CONFIG)
     path = root / "dvc.yaml"
     try:
         pipeline = (YAML().load(path.read_bytes()) if path.exists() else None) or {}
     except YAMLError as error:
         raise UserError(f"{path} is not valid YAML. Correct it and run again.\n{error}") from None
-    if STAGE not in pipeline.setdefault("stages", {}):
+    pipeline["stages"] = pipeline.get("stages") or {}
+    if STAGE not in pipeline["stages"]:
         # Prefect decides what to compute, so the stage always runs, and DVC must not delete its outputs first.
         pipeline["stages"][STAGE] = {
             "cmd": "cbmflow run",

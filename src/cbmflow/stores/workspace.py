@@ -1,6 +1,7 @@
 """A workspace: where everything lies, and how one is made."""
 
 import json
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
@@ -25,6 +26,7 @@ FILTERED_CONCEPTS = "concepts/filtered.json"
 METRICS = "metrics.json"
 VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
 """What DVC keeps."""
+DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 _COMMITTED = (
     MARKER,
     PARAMS,
@@ -33,7 +35,6 @@ _COMMITTED = (
     "dvc.lock",
     ".gitignore",
     ".dvcignore",
-    ".dvc/config",
     ".dvc/.gitignore",
 )
 
@@ -78,7 +79,7 @@ class Workspace:
 
     def setting_for(self, path: Path) -> str:
         """How params.yaml names `path`: relative if it lies in the workspace, so that the two can move together."""
-        path = path.expanduser().resolve()
+        path = Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 - a link may be pointed elsewhere later
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
 
     def path_of(self, setting: str) -> Path:
@@ -108,8 +109,11 @@ class Workspace:
         if not self.exists:
             self._claim()
         files.write(self.private / ".gitignore", b"*\n")
-        if self._marker().get("commits") and not (self.root / ".git").exists() and not git.covers(self.root):
+        if not self._has_git():
             git.init(self.root)
+        for name in ("dvc.yaml", "dvc.lock"):
+            if git.ignores(self.root, name):
+                raise UserError(f"git ignores {name}, and DVC refuses that. Add '!{name}' to {self.root}/.gitignore.")
         ignore = self.root / ".gitignore"
         text = ignore.read_bytes() if ignore.exists() else b""
         if lines := [line for name in VERSIONED if (line := f"/{name}".encode()) not in text.splitlines()]:
@@ -117,12 +121,19 @@ class Workspace:
                 file.write(b"\n".join([b""] * (text[-1:] not in (b"", b"\n")) + lines) + b"\n")
         versions.init(self.root)
 
+    def _has_git(self) -> bool:
+        return (self.root / ".git").exists() or git.covers(self.root)
+
     def _claim(self) -> None:
-        for taken in (path for name in (*VERSIONED, METRICS, "reports/v[0-9]*") for path in self.root.glob(name)):
-            raise UserError(f"A workspace here would overwrite {taken}. Move that, or choose another folder with -w.")
+        taken = [path for name in (*VERSIONED, METRICS, "reports/v[0-9]*") for path in self.root.glob(name)]
+        taken += [path for name in ("concepts", "reports") if (path := self.root / name).is_file()]
+        if taken:
+            raise UserError(
+                f"A workspace here would overwrite {taken[0]}. Move that, or choose another folder with -w."
+            )
         try:
             self.root.mkdir(parents=True, exist_ok=True)
-            files.write(self.root / MARKER, files.json_bytes({"format": FORMAT, "commits": not git.covers(self.root)}))
+            files.write(self.root / MARKER, files.json_bytes({"format": FORMAT, "commits": not self._has_git()}))
         except OSError as error:
             raise UserError(
                 f"Cannot make a workspace at {self.root}: {error.strerror}. Choose another with -w."
@@ -137,7 +148,9 @@ class Workspace:
     def commit(self, message: str) -> None:
         """Commit the workspace's own files, where cbmflow made the repository."""
         if self._marker().get("commits") and (self.root / ".git").exists():
-            git.commit(self.root, _COMMITTED, message)
+            # Once the user has changed DVC's settings, they may hold a remote's password.
+            untouched = (self.root / ".dvc" / "config").read_bytes() == DVC_CONFIG
+            git.commit(self.root, [*_COMMITTED, ".dvc/config"] if untouched else _COMMITTED, message)
 
     @contextmanager
     def locked(self) -> Iterator[None]:
