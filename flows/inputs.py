@@ -6,8 +6,10 @@ from pathlib import Path
 
 from cbmflow.concepts import filters
 from cbmflow.concepts.sources import Concept, read_file
+from cbmflow.data.dataset import Dataset
 from cbmflow.data.folders import Listing, scan
 from cbmflow.data.sample import draw_sample
+from cbmflow.errors import UserError
 from cbmflow.params import Params, ParamsFile
 from cbmflow.stores.workspace import Workspace
 
@@ -41,6 +43,12 @@ def gather(workspace: Workspace, params: Params) -> Inputs:
     """List the data and read the concept file. The workspace is made only once the user's data has passed."""
     concepts = read_file(workspace.path_of(params.concepts.file)) if params.concepts.file else None
     if params.data.path is None:
+        manifest = workspace.snapshot.manifest
+        if manifest.exists() and not Dataset.model_validate_json(manifest.read_bytes()).synthetic:
+            raise UserError(
+                f"{workspace.root} was trained on your images, but its params.yaml names no data.path. Give the "
+                "folder, as in: cbmflow run photos"
+            )
         workspace.create()
         listing = scan(_sample(workspace))
     else:

@@ -133,7 +133,7 @@ def _embed(workspace: Workspace, spec: EncoderSpec, items: Sequence[Item]) -> se
     """Embed what the database lacks, and return the hashes of that."""
     missing = Database(workspace).missing(spec.fingerprint, [item.sha256 for item in items])
     if missing:
-        log.info("Embedding %d images with %s", len(missing), spec.name)
+        log.info("Embedding %d distinct images with %s", len(missing), spec.name)
         with progress("embedded", len(missing), "images") as bar:
             done = 0
             while done < len(missing):

@@ -69,6 +69,7 @@ def register(
     """A version is one model with one audit on one data and concept version. None is registered twice."""
     registry = Registry(workspace, params.registry.name)
     identity = files.digest(trained.model_id, audited.data.sha256, versioned.versions)
+    data = "synthetic" if params.data.path is None else "own"
     number = registry.find(identity)
     new = number is None
     if number is None:
@@ -80,11 +81,13 @@ def register(
             model_folder=workspace.root / trained.folder,
             params=params.flat(),
             metrics=audited.metrics,
-            tags=versioned.versions | {"model_id": trained.model_id, "code_version": code_version()[:12]},
+            tags=versioned.versions | {"data": data, "model_id": trained.model_id, "code_version": code_version()[:12]},
             artifacts={name: file.at(workspace) for name, file in attached.items()},
         )
         number = registry.register(entry)
-    promoted = CHAMPION not in registry.aliases()
+    champion = registry.aliases().get(CHAMPION)
+    # A trial on the sample must not go on answering for the user's own images.
+    promoted = champion is None or (data == "own" and registry.tags(champion).get("data") == "synthetic")
     if promoted or new:
         registry.set_alias(CHAMPION if promoted else CHALLENGER, number)
     return Registered(name=registry.name, identity=identity, version=number, new=new, promoted=promoted)

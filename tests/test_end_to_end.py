@@ -11,7 +11,7 @@ from contextlib import closing
 
 import httpx
 import pytest
-from conftest import serving, shell
+from conftest import Cli, serving, shell
 
 from cbmflow import hub
 from cbmflow.concepts.embedded import DEFAULT_MODEL
@@ -61,6 +61,11 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
             "SELECT state_name FROM task_run WHERE name LIKE 'publish%' ORDER BY created"
         ).fetchall()
     assert states == [("Completed",), ("Cached",)]
+
+    cli = Cli(tmp_path / "ws", first.env)
+    own = cli("run", first.photos, "--set=audit.examples=0")
+    assert (own["version"], own["champion"]) == (2, 2)
+    assert "names no data.path" in cli.refusal("run", "--set=data.path=null")
 
 
 def test_the_server_wants_a_password_and_dies_with_its_parent(tmp_path, prefect_env):

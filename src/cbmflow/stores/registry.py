@@ -135,6 +135,10 @@ class Registry:
             aliases = self.client.get_registered_model(self.name).aliases if found else {}
         return {alias: int(version) for alias, version in aliases.items()}
 
+    def tags(self, version: int) -> dict[str, str]:
+        with self._errors():
+            return dict(self.client.get_model_version(self.name, str(version)).tags)
+
     def set_alias(self, alias: str, version: int) -> None:
         with self._errors():
             self.client.set_registered_model_alias(self.name, alias, str(version))
