@@ -15,6 +15,7 @@ from conftest import Cli, serving, shell
 
 from cbmflow import hub
 from cbmflow.concepts.embedded import DEFAULT_MODEL
+from cbmflow.data.sample import draw_sample
 
 # Loaded by every Python process of the run: stops and records any use of the network beyond loopback.
 GUARD = """
@@ -63,7 +64,10 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     assert states == [("Completed",), ("Cached",)]
 
     cli = Cli(tmp_path / "ws", first.env)
-    own = cli("run", first.photos, "--set=audit.examples=0")
+    draw_sample(cli.photos, per_class=3, seed=1)
+    for path in list(cli.photos.glob("*/*")):  # under the sample's names they would count as overwritten
+        path.rename(path.with_stem(f"own-{path.stem}"))
+    own = cli("run", cli.photos, "--set=audit.examples=0")
     assert (own["version"], own["champion"]) == (2, 2)
     assert "names no data.path" in cli.refusal("run", "--set=data.path=null")
 
