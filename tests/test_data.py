@@ -50,7 +50,9 @@ def test_damaged_files_are_refused(data):
 def test_scan_passes_over_clutter_and_loops(tmp_path):
     touch(tmp_path, *three("a", "b/nested", ".git", "__MACOSX"), "a/.DS_Store", "a/Thumbs.db", "LICENSE.txt", "x.JPG")
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
+    (tmp_path / "c").mkdir()
     listing = scan(tmp_path)
+    assert listing.empty == ["c"]
     assert [found.path for found in listing.files] == three("a", "b/nested")
     assert (listing.classes, listing.stray) == (["a", "b"], ["x.JPG"])
 

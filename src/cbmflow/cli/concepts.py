@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from contextlib import ExitStack
+from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
@@ -11,6 +11,7 @@ from cbmflow.cli.common import Result, command, model_folder
 from cbmflow.errors import UserError
 
 if TYPE_CHECKING:
+    from cbmflow.concepts.filters import Fate
     from cbmflow.stores.workspace import Workspace
 
 
@@ -18,18 +19,16 @@ if TYPE_CHECKING:
 @click.option("--model", help="A version, an alias or a model folder.  [default: the latest run]")
 def concepts(workspace: Workspace, model: str | None) -> Result:
     """List every concept with its source, and the filter, score and threshold of each that was dropped."""
-    from cbmflow.concepts.filters import FILTERS, FilteredConcepts
+    from cbmflow.concepts.filters import FILTERS
     from cbmflow.stores.workspace import FILTERED_CONCEPTS
 
-    latest = workspace.root / FILTERED_CONCEPTS
-    if not model and not (workspace.require() and latest.exists()):
+    if model:
+        with model_folder(workspace, model) as (folder, _):
+            fates = _read(folder / "concepts.json")
+    elif (path := workspace.require().root / FILTERED_CONCEPTS).exists():
+        fates = _read(path)
+    else:
         raise UserError(f"{workspace.root} has no concepts yet. Make them with: cbmflow run")
-    with ExitStack() as stack:
-        path = stack.enter_context(model_folder(workspace, model))[0] / "concepts.json" if model else latest
-        try:
-            fates = FilteredConcepts.model_validate_json(path.read_bytes()).concepts
-        except (OSError, ValueError):
-            raise UserError(f"{path} is missing or damaged. Check --model, or rebuild it with: cbmflow run") from None
 
     lines = []
     for name, reason in [(None, ""), *FILTERS.items()]:
@@ -43,3 +42,12 @@ def concepts(workspace: Workspace, model: str | None) -> Result:
             like = f"; like '{fate.like}'" if fate.like else ""
             lines.append(f"  {fate.score:<6.3g} {fate.concept:<31} {source}{like}")
     return fates, "\n".join(lines)
+
+
+def _read(path: Path) -> list[Fate]:
+    from cbmflow.concepts.filters import FilteredConcepts
+
+    try:
+        return FilteredConcepts.model_validate_json(path.read_bytes()).concepts
+    except (OSError, ValueError):
+        raise UserError(f"{path} is missing or damaged. Check --model, or rebuild it with: cbmflow run") from None

@@ -32,11 +32,11 @@ class Found:
 class Listing:
     """The files in a data folder. `key` changes when any of them is added, removed, moved or written to."""
 
-    def __init__(self, root: Path, files: list[Found], stray: list[str]) -> None:
+    def __init__(self, root: Path, files: list[Found], stray: list[str], class_folders: list[str]) -> None:
         self.files = files
         self.stray = stray
-        self.empty: list[str] = []
         self.classes = sorted({found.label for found in files})
+        self.empty = [name for name in class_folders if name not in self.classes]
         self.key = digest([(found.path, _stamp(found.file)) for found in files], stray, printable(str(root)))
 
 
@@ -98,10 +98,8 @@ def scan(root: Path) -> Listing:
             files.append(Found(file, path, printable(inner[0]), given.get(parts[0])))
         elif file.suffix.lower() in _IMAGE_SUFFIXES:
             stray.append(path)
-    listing = Listing(root, files, stray)
+    listing = Listing(root, files, stray, [] if given else [printable(folder.name) for folder in folders])
     _check_classes(root, listing)
-    if not given:
-        listing.empty = [name for folder in folders if (name := printable(folder.name)) not in listing.classes]
     return listing
 
 
