@@ -5,9 +5,11 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
+BENCH_DATA ?= ../shared/data
+BENCH ?= accuracy solver embedding scale cuda
 export DATA WORKSPACE
 
-.PHONY: run test lint install
+.PHONY: run test lint bench install
 
 # Each data folder gets a workspace of its own under workspaces/, which git ignores.
 run: $(INSTALLED)
@@ -22,6 +24,9 @@ lint: $(INSTALLED)
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy -p cbmflow
 	$(BIN)/lint-imports
+
+bench: $(INSTALLED)
+	@for name in $(BENCH); do echo "== $$name"; $(BIN)/python -u benchmarks/$$name.py "$(BENCH_DATA)" || exit; done
 
 install: $(INSTALLED)
 

@@ -7,8 +7,9 @@ from pathlib import Path
 from cbmflow.concepts import filters
 from cbmflow.concepts.sources import Concept, read_file
 from cbmflow.data.dataset import Dataset
-from cbmflow.data.folders import Listing, scan
+from cbmflow.data.listing import Listing
 from cbmflow.data.sample import draw_sample
+from cbmflow.data.sources import list_data
 from cbmflow.errors import UserError
 from cbmflow.params import Params, ParamsFile
 from cbmflow.stores.workspace import Workspace
@@ -50,11 +51,11 @@ def gather(workspace: Workspace, params: Params) -> Inputs:
                 "folder, as in: cbmflow run photos"
             )
         workspace.create()
-        listing = scan(_sample(workspace))
+        listing = list_data(_sample(workspace))
     else:
         data = workspace.path_of(params.data.path)
         workspace.check_apart_from(data)
-        listing = scan(data)
+        listing = list_data(data, params.data.label)
     if concepts:
         filters.survivors(concepts, filters.by_wording(concepts, listing.classes, params.filters))
     workspace.create()

@@ -1,6 +1,5 @@
 """The training flow: from a workspace's settings to a registered, audited model."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -8,24 +7,20 @@ from prefect import flow
 
 from cbmflow.audit.findings import Finding
 from cbmflow.concepts.sources import choose_llm
-from cbmflow.data.dataset import Dataset, Item, Skipped
-from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.data.dataset import Dataset, Skipped
+from cbmflow.flows.embedding import Embedder
+from cbmflow.flows.fit import fit
 from cbmflow.flows.inputs import gather
 from cbmflow.params import FilterParams, RegistryParams
-from cbmflow.stores.database import Database
 from cbmflow.stores.registry import CHAMPION, Registry
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks import record
 from cbmflow.tasks.audit import audit
 from cbmflow.tasks.cache import Journal, journal, log
 from cbmflow.tasks.concepts import generate_concepts, listed_concepts
-from cbmflow.tasks.embed import SHARD_IMAGES, embed_shard, load_shard
 from cbmflow.tasks.encoders import pin_encoder
-from cbmflow.tasks.filter import filter_agreement, filter_presence, filter_text
-from cbmflow.tasks.head import train_head, train_probe
+from cbmflow.tasks.filter import filter_text
 from cbmflow.tasks.ingest import ingest
-from cbmflow.tasks.layer import train_layer
-from cbmflow.tasks.progress import progress
 
 
 @dataclass(frozen=True)
@@ -41,6 +36,8 @@ class Outcome:
     classes: list[str]
     images: dict[str, int]
     embedded: int
+    teacher_images: int
+    """How many of the training images the concept layer learned from."""
     report: Path
     example: Path
     """A test image to try the model on."""
@@ -72,7 +69,6 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         log.warning("The folder '%s' is empty, so it is not a class.", name)
     ingested = ingest(workspace, inputs.listing, params.data, seed)
     dataset = ingested.manifest.read(workspace, Dataset)
-    fit, val = ingested.splits["train"], ingested.splits["val"]
 
     if inputs.concepts:
         raw = listed_concepts(workspace, inputs.concepts)
@@ -81,18 +77,12 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
     text_filters = FilterParams(**params.filters.model_dump(exclude={"presence", "agreement"}))
     standing = filter_text(workspace, raw, classes, teacher, params.teacher.template, text_filters)
 
-    # Where the teacher is the backbone, its pass finds nothing left to do.
-    embedded = _embed(workspace, backbone, dataset.images)
-    embedded |= _embed(workspace, teacher, [item for item in dataset.images if item.split != "test"])
-
-    standing = filter_presence(workspace, raw, standing, fit.images, teacher.fingerprint, params.filters.presence)
-    layer = train_layer(
-        workspace, fit.images, val.images, backbone.fingerprint, teacher.fingerprint, standing.texts, params.layer, seed
+    embedder = Embedder(workspace)
+    fitted = fit(embedder, dataset, ingested, raw, standing, (backbone, teacher), params)
+    trained, filtered = fitted.trained, fitted.filtered
+    audited = audit(
+        workspace, ingested.manifest, trained, fitted.probe, teacher.name, fitted.same_decisions, params.audit, seed
     )
-    filtered = filter_agreement(workspace, raw, standing, layer, params.filters.agreement)
-    trained = train_head(workspace, fit, val, classes, backbone, layer, standing.names, filtered, params.head)
-    probe = train_probe(workspace, fit, val, classes, backbone.fingerprint)
-    audited = audit(workspace, ingested.manifest, trained, probe, teacher.name, params.audit, seed)
 
     versioned = record.version(
         workspace, ingested.manifest, ingested.ledger, raw, filtered, audited, record.settings_digest(workspace)
@@ -105,7 +95,8 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
     workspace.commit(f"Record model version {registered.version}")
 
     computed = tasks.computed()
-    tested = dataset.split("test")[0].path
+    tested = dataset.split("test")[0]
+    example = next(found for found in inputs.listing.files if found.path == tested.path)
     return Outcome(
         version=registered.version,
         registered=registered.new and "register" in computed,
@@ -116,9 +107,10 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         concepts=int(audited.metrics["concepts_kept"]),
         classes=classes,
         images=dataset.counts(),
-        embedded=sum(item.sha256 in embedded for item in dataset.images),
+        embedded=sum(item.sha256 in embedder.done for item in dataset.images),
+        teacher_images=fitted.teacher_images,
         report=published.page.at(workspace),
-        example=next(found.file for found in inputs.listing.files if found.path == tested),
+        example=workspace.snapshot.file(tested.sha256) if example.cell else example.file,
         synthetic=dataset.synthetic,
         data_version=versioned.versions["data_version"],
         concept_version=versioned.versions["concept_version"],
@@ -127,18 +119,3 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         skipped=dataset.skipped,
         computed=computed,
     )
-
-
-def _embed(workspace: Workspace, spec: EncoderSpec, items: Sequence[Item]) -> set[str]:
-    """Embed what the database lacks, and return the hashes of that."""
-    missing = Database(workspace).missing(spec.fingerprint, [item.sha256 for item in items])
-    if missing:
-        log.info("Embedding %d distinct images with %s", len(missing), spec.name)
-        with progress("embedded", len(missing), "images") as bar:
-            done = 0
-            while done < len(missing):
-                shard = embed_shard(workspace, spec, missing[done : done + SHARD_IMAGES])
-                load_shard(workspace, shard)
-                done += shard.images
-                bar.update(shard.images)
-    return set(missing)

@@ -10,7 +10,7 @@ from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.files import json_bytes
-from cbmflow.method.solver import Solution
+from cbmflow.matrices import spans
 from cbmflow.model import ConceptModel, read_folder
 from cbmflow.params import AuditParams
 from cbmflow.stores.database import Database
@@ -31,24 +31,33 @@ class Audited(BaseModel):
 
 @step("audit", "Auditing the model")
 def audit(
-    workspace: Workspace, manifest: File, trained: Trained, probe: File, teacher: str, params: AuditParams, seed: int
+    workspace: Workspace,
+    manifest: File,
+    trained: Trained,
+    probe: File,
+    teacher: str,
+    same_decisions: float | None,
+    params: AuditParams,
+    seed: int,
 ) -> Audited:
     from cbmflow.report.pages import audit_page  # matplotlib is slow to import, and a cached run draws nothing
 
     dataset = manifest.read(workspace, Dataset)
     backbone, bottleneck = read_folder(workspace.root / trained.folder)
     test = dataset.split("test")
-    features = Database(workspace).embeddings(backbone.fingerprint, [item.sha256 for item in test])
-    decisions = bottleneck.decide(features, top=0)
     weights = safetensors.numpy.load_file(probe.at(workspace))
-    dense = Solution(weights["coef"], weights["intercept"]).logits(features).argmax(axis=1)
+    decisions, dense = [], []
+    with Database(workspace).matrix(backbone.fingerprint, [item.sha256 for item in test]) as features:
+        for block in (features[rows] for rows in spans(len(test), 2048)):
+            decisions += bottleneck.decide(block, top=0)
+            dense += (block @ weights["coef"].T + weights["intercept"]).argmax(axis=1).tolist()
 
     cases = []
     if chosen := [test[i] for i in choose_examples(test, decisions, params.examples, seed)]:
         model = ConceptModel(shared_encoder(backbone), bottleneck)
         with progress("explained", len(chosen), "images") as bar:
             for item in chosen:
-                image = workspace.snapshot.image(item.sha256)
+                image = workspace.snapshot.file(item.sha256)
                 cases.append(explain_case(model, image, item.path, item.label, params.lime_samples, seed))
                 bar.update()
 
@@ -62,6 +71,9 @@ def audit(
         model_id=trained.model_id,
         backbone=backbone.name,
         teacher=teacher,
+        precision=backbone.precision,
+        same_decisions=same_decisions,
+        curve=trained.curve,
     )
     predictions = [
         item.model_dump(include={"path", "sha256", "label"}) | {"predicted": d.label, "probability": d.probability}

@@ -29,7 +29,17 @@ P = ParamSpec("P")
 T = TypeVar("T")
 R = TypeVar("R", bound=BaseModel)
 
-_LIBRARIES = ("numpy", "open_clip_torch", "pillow", "scikit-image", "scipy", "timm", "torch", "transformers")
+_LIBRARIES = (
+    "numpy",
+    "open_clip_torch",
+    "openvino",
+    "pillow",
+    "scikit-image",
+    "scipy",
+    "timm",
+    "torch",
+    "transformers",
+)
 
 
 class File(BaseModel, frozen=True):

@@ -1,7 +1,6 @@
 """Step 4: embed images, one shard a task."""
 
 import time
-from concurrent.futures import ThreadPoolExecutor
 
 import numpy as np
 from pydantic import BaseModel
@@ -12,7 +11,6 @@ from cbmflow.stores.database import Database, shard_bytes
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File, step
 
-SHARD_IMAGES = 1024
 SHARD_SECONDS = 10.0
 
 
@@ -22,19 +20,19 @@ class Shard(BaseModel):
 
 
 @step("embed")
-def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str]) -> Shard:
-    """Embed `hashes` from the start, stopping after the batch that passes SHARD_SECONDS: a crash loses no more."""
+def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str], pending: int) -> Shard:
+    """Embed `hashes` from the start, stopping after the batch that passes SHARD_SECONDS: a crash loses no more.
+
+    `pending` counts the images of this shard and the later ones.
+    """
     encoder = shared_encoder(spec)
+    encoder.expect(pending)
     deadline = time.monotonic() + SHARD_SECONDS
     batches = []
-    with ThreadPoolExecutor() as pool:
-        for start in range(0, len(hashes), size := encoder.batch_size):
-            views = pool.map(
-                lambda sha256: encoder.view(workspace.snapshot.image(sha256)), hashes[start : start + size]
-            )
-            batches.append(encoder.embed(list(views)))
-            if time.monotonic() > deadline:
-                break
+    for batch in encoder.embed_all(map(workspace.snapshot.file, hashes)):
+        batches.append(batch)
+        if time.monotonic() > deadline:
+            break
     vectors = np.concatenate(batches)
     data = shard_bytes(spec.fingerprint, hashes[: len(vectors)], vectors)
     return Shard(file=File.store(workspace, "shard.parquet", data), images=len(vectors))

@@ -12,8 +12,9 @@ from cbmflow.concepts.filters import Drops, FilteredConcepts
 from cbmflow.concepts.questions import words
 from cbmflow.concepts.sources import Concept
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings, unit
+from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings
 from cbmflow.files import json_bytes
+from cbmflow.matrices import UnitRows
 from cbmflow.params import FilterParams
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
@@ -65,8 +66,8 @@ def filter_presence(
     workspace: Workspace, raw: File, standing: Standing, train: File, teacher: str, cutoff: float | Literal["auto"]
 ) -> Standing:
     names, texts = standing.names.read(workspace, list[str]), read_texts(workspace, standing.texts)
-    images = unit(Database(workspace).embeddings(teacher, train.read(workspace, list[str])))
-    drops = standing.drops.read(workspace, Drops) | filters.absent(names, filters.presence(images, texts), cutoff)
+    with Database(workspace).matrix(teacher, train.read(workspace, list[str])) as images:
+        drops = standing.drops.read(workspace, Drops) | filters.absent(names, UnitRows(images), texts, cutoff)
     return _standing(workspace, raw.read(workspace, RawConcepts).concepts, drops, dict(zip(names, texts, strict=True)))
 
 

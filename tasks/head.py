@@ -1,15 +1,21 @@
 """Step 6: train the sparse head, and the dense probe that it is measured against. Neither is given a test image."""
 
+from collections.abc import Iterator
+from contextlib import contextmanager
+
 import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
 
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.estimators.bottleneck import ConceptBottleneck
 from cbmflow.files import digest, sha256
+from cbmflow.matrices import Matrix, spans
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.method.head import Rows, fit_dense_probe, fit_head
-from cbmflow.method.projection import ConceptLayer
+from cbmflow.method.head import CurvePoint
+from cbmflow.method.layer import ConceptLayer
+from cbmflow.method.probe import fit_dense_probe
 from cbmflow.model import folder_files
 from cbmflow.params import HeadParams
 from cbmflow.stores.database import Database
@@ -23,12 +29,19 @@ class Trained(BaseModel):
     folder: str
     files: dict[str, File]
     diagnostics: dict[str, float]
+    curve: list[CurvePoint]
 
 
-def _rows(workspace: Workspace, split: Split, backbone: str, classes: list[str]) -> Rows:
+@contextmanager
+def _rows(workspace: Workspace, split: Split, backbone: str, classes: list[str]) -> Iterator[tuple[Matrix, np.ndarray]]:
     index = {label: k for k, label in enumerate(classes)}
-    features = Database(workspace).embeddings(backbone, split.images.read(workspace, list[str]))
-    return features, np.array([index[label] for label in split.labels.read(workspace, list[str])])
+    with Database(workspace).matrix(backbone, split.images.read(workspace, list[str])) as features:
+        yield features, np.array([index[label] for label in split.labels.read(workspace, list[str])])
+
+
+def _accuracy(bottleneck: Bottleneck, features: Matrix, labels: np.ndarray) -> float:
+    right = sum((bottleneck.logits(features[rows]).argmax(axis=1) == labels[rows]).sum() for rows in spans(len(labels)))
+    return float(right / len(labels))
 
 
 @step("head", "Training the sparse head")
@@ -46,12 +59,18 @@ def train_head(
     kept = [fate.concept for fate in filtered.read(workspace, FilteredConcepts).concepts if fate.kept]
     position = {name: j for j, name in enumerate(layer_concepts.read(workspace, list[str]))}
     concepts = ConceptLayer(**safetensors.numpy.load_file(layer.at(workspace))).select([position[c] for c in kept])
-    (x, y), (val_x, val_y) = (_rows(workspace, split, backbone.fingerprint, classes) for split in (train, val))
-    fitting, held_out = (concepts.transform(x), y), (concepts.transform(val_x), val_y)
-    head = fit_head(fitting, held_out, params.nec, params.alpha)
-    solution = head.solution
-    arrays = {"centre": concepts.centre, "projection": concepts.weight}
-    bottleneck = Bottleneck(classes, kept, arrays | {"coef": solution.coef, "intercept": solution.intercept})
+    model = ConceptBottleneck(**params.model_dump())
+    with (
+        _rows(workspace, train, backbone.fingerprint, classes) as fitting,
+        _rows(workspace, val, backbone.fingerprint, classes) as held_out,
+    ):
+        head = model.fit_head(*fitting, concepts, kept, held_out).head_
+        arrays = {"centre": concepts.centre, "projection": concepts.weight}
+        bottleneck = Bottleneck(classes, kept, arrays | {"coef": head.coef_, "intercept": head.intercept_})
+        accuracies = {
+            "train_accuracy": _accuracy(bottleneck, *fitting),
+            "val_accuracy": _accuracy(bottleneck, *held_out),
+        }
 
     contents = folder_files(backbone, bottleneck) | {"concepts.json": filtered.at(workspace).read_bytes()}
     model_id = digest({name: sha256(data) for name, data in contents.items()})[:12]
@@ -60,18 +79,13 @@ def train_head(
         model_id=model_id,
         folder=folder.relative_to(workspace.root).as_posix(),
         files={name: File.write(workspace, folder / name, data) for name, data in contents.items()},
-        diagnostics={
-            "train_accuracy": solution.accuracy(*fitting),
-            "val_accuracy": solution.accuracy(*held_out),
-            "head_lambda": head.lam,
-            "head_ridge": head.ridge,
-            "head_violation": solution.violation,
-        },
+        diagnostics=accuracies | {"head_lambda": head.lam_, "head_ridge": head.ridge_, "head_gap": head.gap_},
+        curve=head.curve_,
     )
 
 
 @step("probe")
 def train_probe(workspace: Workspace, train: Split, val: Split, classes: list[str], backbone: str) -> File:
-    probe = fit_dense_probe(_rows(workspace, train, backbone, classes), _rows(workspace, val, backbone, classes))
-    arrays = {"coef": np.ascontiguousarray(probe.coef), "intercept": probe.intercept}
-    return File.store(workspace, "probe.safetensors", safetensors.numpy.save(arrays))
+    with _rows(workspace, train, backbone, classes) as fitting, _rows(workspace, val, backbone, classes) as held_out:
+        coef, intercept = fit_dense_probe(fitting, held_out)
+    return File.store(workspace, "probe.safetensors", safetensors.numpy.save({"coef": coef, "intercept": intercept}))

@@ -3,8 +3,8 @@
 from pydantic import BaseModel
 
 from cbmflow.data.dataset import Dataset
-from cbmflow.data.folders import SPLITS, Listing
 from cbmflow.data.ledger import Ledger
+from cbmflow.data.listing import SPLITS, Listing
 from cbmflow.data.snapshot import READ_ERROR
 from cbmflow.data.splits import assign
 from cbmflow.files import json_bytes

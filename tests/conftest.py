@@ -10,6 +10,7 @@ from pathlib import Path
 
 import httpx
 import pytest
+import torch
 from click.testing import CliRunner
 from scripted_llm import ScriptedLlm
 
@@ -41,6 +42,11 @@ CONCEPTS = [
     "Stop signs",
     "a phrase that is far too long to be a concept",
 ]
+
+
+def pytest_runtest_setup(item):
+    if item.get_closest_marker("cuda") and not torch.cuda.is_available():
+        pytest.skip("there is no CUDA device")
 
 
 class Cli:

@@ -54,7 +54,7 @@ def test_scan_passes_over_clutter_and_loops(tmp_path):
     listing = scan(tmp_path)
     assert listing.empty == ["c"]
     assert [found.path for found in listing.files] == three("a", "b/nested")
-    assert (listing.classes, listing.stray) == (["a", "b"], ["x.JPG"])
+    assert (listing.classes, listing.stray) == (["a", "b"], {"x.JPG": "not in a class folder"})
 
 
 def test_scan_reads_split_folders(tmp_path):

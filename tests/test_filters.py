@@ -52,16 +52,23 @@ def test_twins_are_resolved_the_same_in_any_order(seed):
 def test_presence_is_the_mean_of_the_top_five():
     rng = np.random.default_rng(0)
     images, texts = unit(rng.normal(size=(9000, 8))), unit(rng.normal(size=(4, 8)))
-    np.testing.assert_allclose(filters.presence(images, texts), np.sort(images @ texts.T, axis=0)[-5:].mean(axis=0))
+    scores = [drop.score for drop in filters.absent("abcd", images, texts, 1).values()]
+    np.testing.assert_allclose(scores, np.sort(images @ texts.T, axis=0)[-5:].mean(axis=0))
 
 
-def test_auto_cutoffs_are_the_papers_until_they_would_empty_the_pool():
-    names = list("abcde")
-    assert filters.absent(names, np.array([0.2, 0.3, 0.3, 0.3, 0.3]), "auto")["a"].threshold == 0.25
-    low = np.array([0.11, 0.12, 0.13, 0.14, 0.15])
-    assert list(filters.absent(names, low, "auto")) == ["a"]
-    assert list(filters.inexpressible(names, low, "auto")) == ["a", "b"]
+@pytest.mark.parametrize("count", [100, 10_000, 1_000_000])
+@pytest.mark.parametrize(("offset", "spread"), [(0.22, 0.02), (0.0, 0.03), (0.6, 0.002)])
+def test_auto_presence_works_for_any_teacher_and_size(count, offset, spread):
+    scores = np.random.default_rng(0).standard_normal((count, 12), dtype=np.float32)
+    scores[:, 0] -= 4.5
+    assert list(filters.absent("abcdefghijkl", offset + spread * scores, np.eye(12), "auto")) == ["a"]
+
+
+def test_auto_agreement_follows_the_pool_between_a_floor_and_the_papers_cutoff():
+    names, low = list("abcde"), np.array([0.12, 0.25, 0.3, 0.3, 0.35])
+    assert list(filters.inexpressible(names, low, "auto")) == ["a"]
     assert list(filters.inexpressible(names, low, 0.45)) == names
+    assert filters.inexpressible(names, np.array([0.4, 0.5, 0.9, 0.9, 0.9]), "auto")["a"].threshold == 0.45
     assert list(filters.inexpressible(names, np.zeros(5), "auto")) == names
 
 

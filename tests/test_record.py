@@ -38,7 +38,7 @@ def test_mlflow_holds_the_run_and_no_pickle(first):
     version = registry.get_model_version_by_alias("cbmflow", "champion")
     run = registry.get_run(version.run_id)
     assert (run.data.params["head.nec"], run.data.metrics["accuracy"]) == ("3.0", first.outcome["accuracy"])
-    assert {"dense_accuracy", "agreement", "val_accuracy", "head_violation"} <= set(run.data.metrics)
+    assert {"dense_accuracy", "agreement", "val_accuracy", "head_gap"} <= set(run.data.metrics)
     lock = (first.root / "dvc.lock").read_text()
     assert all(version.tags[tag] in lock for tag in ("data_version", "concept_version", "raw_concept_version"))
     assert [file.path for file in registry.list_artifacts(run.info.run_id, "audit")] == [

@@ -5,13 +5,15 @@ from __future__ import annotations
 import importlib
 import os
 from pathlib import Path
-from types import ModuleType
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from cbmflow.estimators.bottleneck import ConceptBottleneck
+    from cbmflow.estimators.head import SparseHead
     from cbmflow.model import ConceptModel
 
-__all__ = ["load"]
+__all__ = ["ConceptBottleneck", "SparseHead", "load"]
+_ESTIMATORS = {"ConceptBottleneck": "cbmflow.estimators.bottleneck", "SparseHead": "cbmflow.estimators.head"}
 
 # The tools read these when they are imported, so they are set before anything imports a tool.
 for _name, _value in {
@@ -23,6 +25,7 @@ for _name, _value in {
     "MLFLOW_DISABLE_TELEMETRY": "true",
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_DISABLE_TELEMETRY": "1",
+    "OPENVINO_TELEMETRY_OPTOUT": "1",
 }.items():
     os.environ.setdefault(_name, _value)
 
@@ -42,7 +45,9 @@ def load(model: str | Path, workspace: str | Path = ".") -> ConceptModel:
     return load_uri(str(model), Path(workspace))
 
 
-def __getattr__(name: str) -> ModuleType:
+def __getattr__(name: str) -> Any:
     if name == "explain":
         return importlib.import_module("cbmflow.explain")
+    if name in _ESTIMATORS:
+        return getattr(importlib.import_module(_ESTIMATORS[name]), name)
     raise AttributeError(f"module 'cbmflow' has no attribute {name!r}")

@@ -24,5 +24,5 @@ def suggest(word: str, choices: Iterable[str]) -> str:
 
 def check_format(found: object, known: int, what: str) -> None:
     """Refuse stored data in a format that this release cannot read, before anything writes to it."""
-    if found != known:
-        raise UserError(f"{what} has format {found}, and this cbmflow reads format {known}. Upgrade cbmflow.")
+    if found not in range(1, known + 1):
+        raise UserError(f"{what} has format {found}, and this cbmflow reads up to format {known}. Upgrade cbmflow.")

@@ -2,20 +2,19 @@
 
 import json
 from collections.abc import Iterable
-from itertools import islice
 from pathlib import Path
 
 import safetensors.numpy
 import torch
 
-from cbmflow.data.decode import ImageSource, decode
+from cbmflow.data.decode import ImageSource
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck, Decision
 
-FORMAT = 1
+FORMAT = 2
 
 
 class ConceptModel(torch.nn.Module):
@@ -36,7 +35,7 @@ class ConceptModel(torch.nn.Module):
 
     def preprocess(self, images: Iterable[ImageSource]) -> torch.Tensor:
         """The batch that calling the model takes."""
-        return self.encoder.normalise([self.encoder.view(decode(image)) for image in images])
+        return self.encoder.normalise([self.encoder.view(image) for image in images])
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
         """Logits, in the order of `classes`."""
@@ -44,11 +43,8 @@ class ConceptModel(torch.nn.Module):
 
     def decide(self, images: Iterable[ImageSource] | ImageSource, top: int | None = None) -> list[Decision]:
         """Each image's class with the concept contributions behind it."""
-        views = (self.encoder.view(decode(i)) for i in ([images] if isinstance(images, ImageSource) else images))
-        decisions = []
-        while batch := list(islice(views, self.encoder.batch_size)):
-            decisions += self.bottleneck.decide(self.encoder.embed(batch), top)
-        return decisions
+        batches = self.encoder.embed_all([images] if isinstance(images, ImageSource) else images)
+        return [decision for features in batches for decision in self.bottleneck.decide(features, top)]
 
     def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[str]:
         """Each image's class name."""

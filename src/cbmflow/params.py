@@ -19,6 +19,7 @@ class Section(BaseModel):
 
 class DataParams(Section):
     path: str | None = None
+    label: str | None = None
     val: float = Field(default=0.15, gt=0, lt=0.5)
     test: float = Field(default=0.15, gt=0, lt=0.5)
     copies: Literal["similar", "exact"] = "similar"
@@ -47,21 +48,28 @@ class FilterParams(Section):
 
 class BackboneParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
+    precision: Literal["auto", "fp32"] = "auto"
 
 
 class TeacherParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
+    precision: Literal["auto", "fp32"] = "auto"
     template: str = Field(default="{}", pattern=r"\{\}")
+    min_gain: float = Field(default=0.01, ge=0, le=1)
 
 
 class LayerParams(Section):
+    recipe: Literal["fast", "adam"] = "fast"
     steps: int = Field(default=200, ge=0)
     enough_agreement: float = Field(default=0.85, gt=0, le=1)
 
 
 class HeadParams(Section):
     nec: float = Field(default=10, ge=1)
+    lam: float | None = Field(default=None, gt=0)
     alpha: float = Field(default=0.99, gt=0, le=1)
+    refit: bool = True
+    class_weight: Literal["balanced"] | None = None
 
 
 class AuditParams(Section):
@@ -130,7 +138,7 @@ class ParamsFile:
         (self.tree[section] if section else self.tree)[name] = value
 
     def assign(self, assignments: Sequence[str]) -> None:
-        """Apply ``key=value`` strings. A value is text, unless its setting is a number, or it is ``null`` or empty."""
+        """Apply ``key=value`` strings. A value is text, unless its setting takes another type, or it is ``null`` or empty."""
         for assignment in assignments:
             key, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals:

@@ -7,10 +7,10 @@ from itertools import zip_longest
 from typing import Any
 
 import numpy as np
-from PIL import Image
 from scipy.special import logsumexp
 
 from cbmflow.data.dataset import Item
+from cbmflow.data.decode import ImageSource
 from cbmflow.explain import LimeResult, OcclusionResult, lime_image, occlude_image
 from cbmflow.method.bottleneck import Decision
 from cbmflow.model import ConceptModel
@@ -50,7 +50,7 @@ class Case:
 
 
 def explain_case(
-    model: ConceptModel, image: Image.Image, path: str, truth: str | None, samples: int, seed: int
+    model: ConceptModel, image: ImageSource, path: str, truth: str | None, samples: int, seed: int
 ) -> Case:
     """Both maps explain the log-odds of the predicted class, which keeps moving where its probability is flat at 1."""
     view = model.encoder.view(image)

@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from typing import Literal
 
 from cbmflow.audit.cases import Case
+from cbmflow.audit.fidelity import LEAST_SAME_DECISIONS
 from cbmflow.audit.measures import Accuracy
 from cbmflow.concepts.filters import PAPER_AGREEMENT
 from cbmflow.data.dataset import Dataset, Item
@@ -81,4 +82,14 @@ def about_model(accuracy: Accuracy, dense: Accuracy, agreement: float, cases: Se
             "unstable_explanation",
             "info",
             f"LIME fits the model poorly on {poor} of {len(cases)} examples. Do not rely on the maps marked so.",
+        )
+
+
+def about_precision(precision: str, same_decisions: float | None) -> Iterator[Finding]:
+    if same_decisions is not None and same_decisions < LEAST_SAME_DECISIONS:
+        yield Finding(
+            "reduced_precision",
+            "warning",
+            f"On a machine without {precision}, about {1 - same_decisions:.1%} of decisions would change. If the model "
+            "is to run on one, retrain with --set backbone.precision=fp32.",
         )

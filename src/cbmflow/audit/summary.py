@@ -10,6 +10,7 @@ from cbmflow.audit.cases import Case
 from cbmflow.concepts.filters import Fate
 from cbmflow.data.dataset import Dataset, Skipped
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.method.head import CurvePoint
 
 FORMAT = 1
 
@@ -20,6 +21,10 @@ class Audit:
     model_id: str
     backbone: str
     teacher: str
+    precision: str
+    """The backbone's."""
+    same_decisions: float | None
+    """The share of decisions that fp32 would leave as they are, if the precision is lower."""
     synthetic: bool
     images: dict[str, int]
     accuracy: float
@@ -28,6 +33,8 @@ class Audit:
     """With CLIP, on validation images: the mean over the kept concepts."""
     test: measures.Accuracy
     dense_probe: measures.Accuracy
+    curve: list[CurvePoint]
+    """Validation accuracy against NEC."""
     findings: list[findings.Finding]
     rules: list[measures.Rule]
     examples: list[dict[str, Any]]
@@ -59,17 +66,24 @@ def build_audit(
     model_id: str,
     backbone: str,
     teacher: str,
+    precision: str,
+    same_decisions: float | None,
+    curve: list[CurvePoint],
 ) -> Audit:
     """`predicted` and `dense_predicted` follow the order of the dataset's test split."""
     truth = [item.label for item in dataset.split("test")]
     test, dense = measures.accuracy(truth, predicted), measures.accuracy(truth, dense_predicted)
     agreement = fmean(fate.score for fate in fates if fate.kept)
     found = [*findings.about_data(dataset), *findings.about_model(test, dense, agreement, cases)]
+    found += findings.about_precision(precision, same_decisions)
     return Audit(
         format=FORMAT,
         model_id=model_id,
         backbone=backbone,
         teacher=teacher,
+        precision=precision,
+        same_decisions=same_decisions,
+        curve=curve,
         synthetic=dataset.synthetic,
         images=dataset.counts(),
         accuracy=test.value,

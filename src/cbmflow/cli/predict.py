@@ -16,6 +16,7 @@ from cbmflow.errors import UserError
 if TYPE_CHECKING:
     from PIL import Image
 
+    from cbmflow.encoders.image import Encoder
     from cbmflow.method.bottleneck import Decision
     from cbmflow.stores.workspace import Workspace
 
@@ -31,20 +32,21 @@ _model = click.option("--model", default="champion", show_default=True, help="A 
 def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Result:
     """Classify image files, or all images in folders, and show the concepts behind each decision."""
     from cbmflow.data.decode import UnreadableImage, decode
-    from cbmflow.data.folders import printable, walk
+    from cbmflow.data.folders import walk
+    from cbmflow.data.listing import printable
     from cbmflow.report.tables import check_destination, write_predictions
 
     if output:
         check_destination(output)
     for path in paths:
         if not path.is_dir():
-            decode(path)  # a file that was asked for by name is never passed over
+            decode(path, least_side=1)  # a file that was asked for by name is never passed over
     names = []
 
-    def images() -> Iterator[Image.Image]:
+    def images(encoder: Encoder) -> Iterator[Image.Image]:
         for file in (file for path in paths for file in (walk(path) if path.is_dir() else [path])):
             try:
-                image = decode(file)
+                image = encoder.open(file)
             except UnreadableImage as error:
                 log.warning("Skipped %s: %s", printable(str(file)), error.reason)
                 continue
@@ -54,7 +56,8 @@ def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int 
     from cbmflow.model import ConceptModel
 
     with model_folder(workspace, model) as (folder, _):
-        decisions = ConceptModel.load(folder).decide(images(), top)
+        loaded = ConceptModel.load(folder)
+    decisions = loaded.decide(images(loaded.encoder), top)
     if not decisions:
         raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
     rows = [{"path": name, **asdict(decision)} for name, decision in zip(names, decisions, strict=True)]
@@ -72,16 +75,17 @@ def explain(workspace: Workspace, image: Path, model: str) -> Result:
     """Explain one decision with concept contributions, LIME and occlusion, and write a page that shows them."""
     from cbmflow import files
     from cbmflow.data.decode import decode
-    from cbmflow.data.folders import printable
+    from cbmflow.data.listing import printable
 
-    picture, name, params = decode(image), printable(str(image)), workspace.params_file().params()
+    decode(image, least_side=1)  # refused before any model is loaded
+    name, params = printable(str(image)), workspace.params_file().params()
 
     from cbmflow.audit.cases import explain_case
     from cbmflow.model import ConceptModel
     from cbmflow.report.pages import case_page
 
     with model_folder(workspace, model) as (folder, model_name):
-        case = explain_case(ConceptModel.load(folder), picture, name, None, params.audit.lime_samples, params.seed)
+        case = explain_case(ConceptModel.load(folder), image, name, None, params.audit.lime_samples, params.seed)
     page = case_page(case, model_name)
     folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
     report = folder / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"

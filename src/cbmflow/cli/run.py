@@ -36,7 +36,7 @@ def init(workspace: Workspace, data: Path | None) -> Result:
 @_data
 @click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, help="Change a setting, and save it.")
 def run(workspace: Workspace, data: Path | None, assignments: tuple[str, ...]) -> Result:
-    """Train, audit and register a model on the class folders in DATA.
+    """Train, audit and register a model on DATA: class folders, or Hugging Face image Parquet.
 
     Without DATA it uses the folder of the last run or, if there was none, a built-in synthetic sample. Steps whose
     inputs have not changed are not run again.

@@ -12,6 +12,7 @@ from pydantic import BaseModel
 from cbmflow.concepts.questions import words
 from cbmflow.concepts.sources import Concept
 from cbmflow.errors import UserError
+from cbmflow.matrices import Matrix
 from cbmflow.params import FilterParams
 
 FILTERS = {
@@ -24,7 +25,9 @@ FILTERS = {
 PAPER_PRESENCE = 0.25
 PAPER_AGREEMENT = 0.45
 _LEAST_AGREEMENT = 0.1
+_SHARE_OF_MEDIAN = 0.8
 _TOP_IMAGES = 5
+_AUTO_IMAGES = 10_000
 
 
 @dataclass(frozen=True)
@@ -131,28 +134,30 @@ def like_another(concepts: Sequence[str], similarity: np.ndarray, threshold: flo
     return drops
 
 
-def presence(images: np.ndarray, texts: np.ndarray) -> np.ndarray:
-    """Each concept's mean CLIP score on its five best images, from unit-length embeddings."""
-    best = np.empty((0, len(texts)), dtype=np.float32)
-    for start in range(0, len(images), 4096):
-        best = np.sort(np.vstack([best, images[start : start + 4096] @ texts.T]), axis=0)[-_TOP_IMAGES:]
-    return best.mean(axis=0)
+def absent(concepts: Sequence[str], images: Matrix, texts: np.ndarray, cutoff: float | Literal["auto"]) -> Drops:
+    """Filter 4, from unit-length embeddings. A concept's score is its mean CLIP score on its five best images.
 
-
-def absent(concepts: Sequence[str], scores: np.ndarray, cutoff: float | Literal["auto"]) -> Drops:
-    """Filter 4."""
-    return _below("presence", concepts, scores, _relaxed(PAPER_PRESENCE, scores, 0.25) if cutoff == "auto" else cutoff)
+    Scores shift with the teacher, so ``auto`` compares them with the teacher's score for an average image and concept.
+    They also rise with the count of images, so it looks at a bounded number.
+    """
+    rows = np.arange(images.shape[0])
+    if cutoff == "auto":
+        rows = rows[:: -(-len(rows) // _AUTO_IMAGES)]
+    best, total = np.empty((0, len(texts)), dtype=np.float32), 0.0
+    for start in range(0, len(rows), 2048):
+        block = images[rows[start : start + 2048]] @ texts.T
+        total += float(block.mean(axis=1).sum())
+        best = np.vstack([best, block])
+        best = np.partition(best, -min(_TOP_IMAGES, len(best)), axis=0)[-_TOP_IMAGES:]
+    scores = best.mean(axis=0)
+    auto = min(total / len(rows), float(np.quantile(scores, 0.25)))
+    return _below("presence", concepts, scores, auto if cutoff == "auto" else cutoff)
 
 
 def inexpressible(concepts: Sequence[str], scores: np.ndarray, cutoff: float | Literal["auto"]) -> Drops:
-    """Filter 5."""
-    auto = max(_relaxed(PAPER_AGREEMENT, scores, 0.5), _LEAST_AGREEMENT)
+    """Filter 5. Scores fall with fewer images and with other models, so ``auto`` follows the pool's median."""
+    auto = min(PAPER_AGREEMENT, max(_SHARE_OF_MEDIAN * float(np.median(scores)), _LEAST_AGREEMENT))
     return _below("agreement", concepts, scores, auto if cutoff == "auto" else cutoff)
-
-
-def _relaxed(paper: float, scores: np.ndarray, most_dropped: float) -> float:
-    # Scores fall with fewer images and with other models, and the paper's cutoff would then empty the pool.
-    return min(paper, float(np.quantile(scores, most_dropped)))
 
 
 def _below(name: str, concepts: Sequence[str], scores: np.ndarray, threshold: float) -> Drops:

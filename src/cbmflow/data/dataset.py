@@ -5,7 +5,7 @@ from typing import Literal
 
 from pydantic import BaseModel
 
-from cbmflow.data.folders import SPLITS
+from cbmflow.data.listing import SPLITS
 
 
 class Item(BaseModel, frozen=True):

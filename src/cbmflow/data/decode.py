@@ -19,13 +19,18 @@ class UnreadableImage(UserError):
         self.reason = reason
 
 
-def decode(source: ImageSource) -> Image.Image:
-    """Return the RGB image that a viewer shows: upright, 16 bits scaled to 8, transparency over white."""
+def decode(source: ImageSource, least_side: float = 0) -> Image.Image:
+    """Return the RGB image that a viewer shows: upright, 16 bits scaled to 8, transparency over white.
+
+    Given `least_side`, a JPEG file is decoded at a half, a quarter or an eighth of its size, if it stays that large.
+    """
     name = str(source) if isinstance(source, str | Path) else "the image"
     try:
         if isinstance(source, Image.Image):
             return _as_shown(source)
         with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
+            if least_side:
+                image.draft(None, (round(least_side),) * 2)
             return _as_shown(image)
     except UnidentifiedImageError:
         raise UnreadableImage(name, "not an image in a supported format") from None

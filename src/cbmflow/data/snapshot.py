@@ -1,22 +1,34 @@
 """A private copy of the user's images, named by content. Every later step reads this copy, never the live folder."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from itertools import chain, groupby
 from pathlib import Path
-
-from PIL import Image
 
 from cbmflow import files
 from cbmflow.data.dataset import Skipped
 from cbmflow.data.decode import UnreadableImage, decode
-from cbmflow.data.folders import Found, Listing
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import signature
+from cbmflow.data.listing import Found, Listing
 from cbmflow.data.splits import Seen
 from cbmflow.errors import UserError
 
 MAX_FILE_BYTES = 512 * 2**20
 READ_ERROR = "read error"
+_THUMBNAIL_FROM = 336
+
+
+def _batches(listing: Listing) -> Iterator[Sequence[tuple[Found, bytes | None]]]:
+    """Each image, with its bytes if they lie in a table."""
+    if not listing.files[0].cell:
+        yield [(found, None) for found in listing.files]
+        return
+
+    from cbmflow.data.parquet import contents
+
+    for _, images in groupby(listing.files, key=lambda found: found.file):
+        yield from contents(list(images))
 
 
 class Snapshot:
@@ -27,36 +39,37 @@ class Snapshot:
     def file(self, sha256: str) -> Path:
         return self.root / "images" / sha256[:2] / sha256
 
-    def image(self, sha256: str) -> Image.Image:
-        return decode(self.file(sha256))
-
     def take(self, listing: Listing, ledger: Ledger, tick: Callable[[], object]) -> tuple[list[Seen], list[Skipped]]:
         """Hash and copy every readable image. The bytes that are hashed are the bytes that are copied."""
         seen = []
-        skipped = [Skipped(path=path, reason="not in a class folder") for path in listing.stray]
+        skipped = [Skipped(path=path, reason=reason) for path, reason in listing.stray.items()]
         with ThreadPoolExecutor(4) as pool:
-            for result in pool.map(lambda found: self._take(found, ledger), listing.files):
+            results = (pool.map(lambda pair: self._take(*pair, ledger), batch) for batch in _batches(listing))
+            for result in chain.from_iterable(results):
                 if isinstance(result, Seen):
                     seen.append(result)
                 else:
                     skipped.append(result)
                 tick()
         for label in sorted(set(listing.classes) - {image.label for image in seen}):
-            example = next(entry for entry in skipped if label in entry.path.split("/")[:2])
+            paths = {found.path for found in listing.files if found.label == label}
+            example = next(entry for entry in skipped if entry.path in paths)
             raise UserError(
                 f"Class '{label}' has no readable image ({example.path}: {example.reason}). Give it JPEG or PNG "
                 "files, or move its folder out of the data."
             )
         return seen, skipped
 
-    def _take(self, found: Found, ledger: Ledger) -> Seen | Skipped:
+    def _take(self, found: Found, stored: bytes | None, ledger: Ledger) -> Seen | Skipped:
+        if found.cell and not stored:
+            return Skipped(path=found.path, reason="its row holds no image bytes")
         try:
-            if found.file.stat().st_size > MAX_FILE_BYTES:
+            if (len(stored) if stored else found.file.stat().st_size) > MAX_FILE_BYTES:
                 return Skipped(path=found.path, reason=f"larger than {MAX_FILE_BYTES >> 20} MB")
-            data = found.file.read_bytes()
+            data = stored or found.file.read_bytes()
             sha256 = files.sha256(data)
             known = ledger.entries.get(sha256)
-            likeness = known.signature if known else signature(decode(data))
+            likeness = known.signature if known else signature(decode(data, least_side=_THUMBNAIL_FROM))
         except UnreadableImage as error:
             return Skipped(path=found.path, reason=error.reason)
         except (FileNotFoundError, PermissionError) as error:

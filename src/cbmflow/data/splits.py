@@ -8,9 +8,9 @@ from functools import partial
 from scipy.cluster.hierarchy import DisjointSet
 
 from cbmflow.data.dataset import Item
-from cbmflow.data.folders import SPLITS
 from cbmflow.data.ledger import Entry, Ledger
 from cbmflow.data.likeness import look_alikes
+from cbmflow.data.listing import SPLITS
 from cbmflow.errors import UserError
 from cbmflow.files import digest
 from cbmflow.params import DataParams

@@ -1,6 +1,11 @@
 """Frozen image encoders."""
 
-from collections.abc import Sequence
+import logging
+import os
+from collections import deque
+from collections.abc import Iterable, Iterator, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -8,74 +13,149 @@ import torch
 from PIL import Image
 
 from cbmflow import hub
+from cbmflow.data.decode import ImageSource, decode
+from cbmflow.encoders import cpu
+from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
 from cbmflow.encoders.spec import EncoderSpec
+
+log = logging.getLogger("cbmflow")
+
+COMPILE_FROM_IMAGES = 200_000
+_DECODERS = min(8, os.cpu_count() or 1)
+
+
+def reduced_precision(device: str | None = None) -> str | None:
+    """The precision below fp32 that `device`, or else this machine's best one, runs quickly."""
+    device = device or hub.best_device()
+    return "fp16" if device == "cuda" else "bf16" if device == "cpu" and cpu.has_bf16() else None
+
+
+class _Standardise(torch.nn.Module):
+    def __init__(self, mean: Any, deviation: Any) -> None:
+        super().__init__()
+        self.register_buffer("mean", torch.as_tensor(mean).view(3, 1, 1), persistent=False)
+        self.register_buffer("deviation", torch.as_tensor(deviation).view(3, 1, 1), persistent=False)
+
+    def forward(self, views: torch.Tensor) -> torch.Tensor:
+        return (views.permute(0, 3, 1, 2).float() / 255 - self.get_buffer("mean")) / self.get_buffer("deviation")
+
+
+class _Features(torch.nn.Module):
+    def __init__(self, network: torch.nn.Module) -> None:
+        super().__init__()
+        self.network = network
+
+    def forward(self, pixels: torch.Tensor) -> torch.Tensor:
+        features = self.network(pixels)
+        return features[0] if isinstance(features, tuple) else features
 
 
 class Encoder(torch.nn.Module):
     """A pretrained network up to its pooled features, with its own library's preprocessing.
 
     Preprocessing is in two parts. `view` resizes and crops to the pixels that the network sees, which explanations
-    perturb and show; `normalise` turns views into its input.
+    perturb and show; `normalise` turns views into its input. Calling the module runs PyTorch in fp32. `embed` uses the
+    fastest runtime, at the spec's precision where this machine has it, and at fp32 elsewhere.
     """
 
-    def __init__(self, spec: EncoderSpec) -> None:
+    def __init__(self, spec: EncoderSpec, parts: tuple[torch.nn.Module, Any] | None = None) -> None:
+        """`parts`, a network and its transform, stand in for the spec's weights."""
         super().__init__()
-        if spec.library == "open_clip":
-            clip, transform = load_clip(spec)
-            self.network = clip.visual
-        else:
-            self.network, transform = _load_timm(spec)
+        self.spec = spec
+        network, transform = parts or _load(spec)
+        self.network = _Features(network)
         *self._geometry, _to_tensor, normalise = transform.transforms
-        self._mean, self._std = (torch.as_tensor(v).view(3, 1, 1) for v in (normalise.mean, normalise.std))
+        self.standardise = _Standardise(normalise.mean, normalise.std)
+        self._trial = self._crop(Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB"))
+        self._runtimes: dict[torch.device, cpu.CpuRuntime | TorchRuntime] = {}
         self.requires_grad_(False).eval().to(hub.best_device())
+
+    def __getstate__(self) -> dict[str, Any]:
+        """A copy makes its own runtimes."""
+        return super().__getstate__() | {"_runtimes": {}}
 
     @property
     def device(self) -> torch.device:
         return next(self.parameters()).device
 
-    @property
-    def batch_size(self) -> int:
-        """Small enough, on a CPU, that one batch of a large network still takes seconds."""
-        if self.device.type != "cpu":
-            return 64
-        return 16 if sum(p.numel() for p in self.parameters()) < 150e6 else 4
+    def runtime(self) -> cpu.CpuRuntime | TorchRuntime:
+        device = self.device
+        if device not in self._runtimes:
+            precision, fast = self.spec.precision, None
+            network = torch.nn.Sequential(self.standardise, self.network).eval()
+            if precision != "fp32" and precision != reduced_precision(device.type):
+                log.info("This machine runs %s in fp32, as it lacks %s.", self.spec.name, precision)
+                precision = "fp32"
+            if device.type == "cpu":
+                fast = cpu.compile_network(network, self._trial, precision, self.spec.fingerprint)
+            self._runtimes[device] = fast or TorchRuntime(network, device, half=precision == "fp16")
+        return self._runtimes[device]
+
+    def expect(self, images: int) -> None:
+        """Get ready for this many images. Compiling for a GPU takes a minute, which only many of them repay."""
+        if isinstance(runtime := self.runtime(), TorchRuntime) and images >= COMPILE_FROM_IMAGES:
+            runtime.compile()
 
     def train(self, mode: bool = True) -> "Encoder":
         """Stay in evaluation mode: batch statistics would make an embedding depend on its batch."""
         return super().train(False)
 
-    def view(self, image: Image.Image) -> np.ndarray:
+    def open(self, source: ImageSource) -> Image.Image:
+        """Decode an image, a large JPEG only as far as the network needs."""
+        return decode(source, least_side=self.spec.jpeg_headroom * max(self._trial.shape))
+
+    def view(self, source: ImageSource) -> np.ndarray:
         """(height, width, 3) bytes."""
+        return self._crop(self.open(source))
+
+    def _crop(self, image: Image.Image) -> np.ndarray:
         for step in self._geometry:
             image = step(image)
         return np.asarray(image)
 
     def normalise(self, views: Sequence[np.ndarray]) -> torch.Tensor:
-        pixels = torch.from_numpy(np.stack(views)).permute(0, 3, 1, 2).contiguous()
-        return ((pixels.float() / 255 - self._mean) / self._std).to(self.device)
+        return self.standardise(torch.from_numpy(np.stack(views)).to(self.device)).contiguous()
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        # cuDNN otherwise rounds convolutions to TF32, and the fingerprint says fp32.
-        with torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False):
-            features = self.network(pixels)
-        return features[0] if isinstance(features, tuple) else features
+        with exact_convolutions():
+            return self.network(pixels)
 
-    @torch.inference_mode()
     def embed(self, views: Sequence[np.ndarray]) -> np.ndarray:
         """(views, features) float32."""
-        size = self.batch_size
-        batches = (self(self.normalise(views[i : i + size])).cpu() for i in range(0, len(views), size))
-        return torch.cat(list(batches)).numpy()
+        return self.runtime()(views)
+
+    def embed_all(self, sources: Iterable[ImageSource]) -> Iterator[np.ndarray]:
+        """Features a batch at a time. The next batch is decoded while the network works on this one."""
+        size, sources = self.runtime().batch_size, iter(sources)
+        pool = ThreadPoolExecutor(_DECODERS)
+        waiting: deque[Future[np.ndarray]] = deque()
+        try:
+            while True:
+                waiting.extend(pool.submit(self.view, source) for source in islice(sources, 2 * size - len(waiting)))
+                if not waiting:
+                    return
+                yield self.embed([waiting.popleft().result() for _ in range(min(size, len(waiting)))])
+        finally:
+            pool.shutdown(cancel_futures=True)
 
 
 _encoders: dict[str, Encoder] = {}
 
 
 def shared_encoder(spec: EncoderSpec) -> Encoder:
-    """This process's one copy of an encoder."""
+    """This process's one copy of an encoder. Its precisions share the PyTorch network."""
     if spec.fingerprint not in _encoders:
-        _encoders[spec.fingerprint] = Encoder(spec)
+        _encoders[spec.fingerprint] = Encoder(spec, _shared_parts(spec))
     return _encoders[spec.fingerprint]
+
+
+_parts: dict[str, tuple[torch.nn.Module, Any]] = {}
+
+
+def _shared_parts(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
+    if spec.plain.fingerprint not in _parts:
+        _parts[spec.plain.fingerprint] = _load(spec)
+    return _parts[spec.plain.fingerprint]
 
 
 def load_clip(spec: EncoderSpec) -> tuple[Any, Any]:
@@ -87,7 +167,11 @@ def load_clip(spec: EncoderSpec) -> tuple[Any, Any]:
     return clip.eval(), image_transform_v2(PreprocessCfg(**clip.visual.preprocess_cfg), is_train=False)
 
 
-def _load_timm(spec: EncoderSpec) -> tuple[Any, Any]:
+def _load(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
+    if spec.library == "open_clip":
+        clip, transform = load_clip(spec)
+        return clip.visual, transform
+
     import timm
 
     local = {"file": str(spec.weights()), "custom_load": False}

@@ -1,6 +1,6 @@
 """From a model's name to the exact weights and preprocessing that it stands for."""
 
-from dataclasses import dataclass, fields
+from dataclasses import dataclass, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -28,11 +28,19 @@ class EncoderSpec:
     preprocess: dict[str, Any]
     layer: str = "pooled"
     precision: str = "fp32"
+    """fp32; bf16, which is OpenVINO's on a CPU; or fp16, which is PyTorch's on CUDA."""
+    jpeg_headroom: float = 0
+    """A JPEG may be decoded at a fraction of its size that leaves this many times the network's. 0: never."""
+
+    @property
+    def plain(self) -> "EncoderSpec":
+        """The same network without the shortcuts that make it fast."""
+        return replace(self, precision="fp32", jpeg_headroom=0)
 
     @property
     def fingerprint(self) -> str:
         parts = self.library, self.architecture, self.sha256, self.layer, self.preprocess, self.precision
-        return digest(*parts, _PIXELS_VERSION)[:16]
+        return digest(*parts, _PIXELS_VERSION, *[float(self.jpeg_headroom)] * bool(self.jpeg_headroom))[:16]
 
     def is_current(self) -> bool:
         """Whether the name still stands for these weights in the hub's local cache."""

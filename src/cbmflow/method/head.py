@@ -1,119 +1,160 @@
-"""The sparse head at a requested NEC, and the dense probe that it is compared with."""
+"""The sparse head at a requested lambda or NEC."""
 
 import math
-from dataclasses import dataclass
+from collections.abc import Iterator
+from dataclasses import dataclass, field
 
-import numpy as np
-from scipy.special import softmax
+import torch
 
-from cbmflow.method.solver import Solution, loss_and_gradient, priors_only, solve
+from cbmflow.method import selection
+from cbmflow.method.examples import Examples, Point
+from cbmflow.method.solver import Penalty, Solution, Solver
 
 _PATH_RATIO = 0.6
-_PATH_LENGTH = 16
-_PROPOSED = 4
-_PRUNED_A_STEP = 0.1
-_RIDGES = (1.0, 0.3, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
-
-Rows = tuple[np.ndarray, np.ndarray]
-"""Standardised inputs (N, M), and labels (N,) from 0 to K - 1."""
+_PATH_LENGTH = 20
+_NARROWINGS = 12
+_NEAR_ENOUGH = 0.995
+_SPARE = 8
+_PRUNED_A_STEP = 0.15
+_SWAP_ROUNDS = 8
+_SWAPPED = 0.4
+_LEAST_SWAP_GAIN = 0.001
+_RIDGE_RATIO = 3.0
+# A fit that only guides the search needs no proof that it is optimal.
+_ROUGH_TOL = 0.1
+_ROUGH_PASSES = 12
+_REFIT_PASSES = 5
 
 
 @dataclass(frozen=True)
-class Head:
-    solution: Solution
-    lam: float
-    """Where on the elastic-net path the concepts were proposed."""
-    ridge: float
-    """The penalty of the refit."""
+class CurvePoint:
+    nec: float
+    accuracy: float
 
 
-def fit_head(train: Rows, val: Rows, nec: float, alpha: float = 0.99) -> Head:
-    """Fit a head with ``floor(nec * K)`` non-zero weights, or as many as there are concepts that vary.
+@dataclass
+class HeadSearch:
+    """`usable` (K, M) marks the weights that may be non-zero. `held_out` chooses the refit's ridge and scores `curve`."""
 
-    The elastic-net path proposes several times that many. They are pruned in steps, each followed by a refit without
-    the L1 penalty, which had shrunk them. The last refit takes the ridge that suits `val` best.
-    """
-    z, y = train[0].astype(np.float64), train[1]
-    classes = int(y.max()) + 1
-    varies = np.tile(z.std(axis=0) > 1e-9, (classes, 1))
-    budget = math.floor(nec * classes + 1e-9)
-    support, lam = _propose(z, y, varies, min(_PROPOSED * budget, (budget + int(varies.sum())) // 2), alpha)
-    solution, ridge = fit_ridge((z, y), val, support)
-    if support.sum() > budget:
-        while (size := int(support.sum())) > budget:
-            support = _prune(z, solution, support, ridge, min(size - budget, math.ceil(_PRUNED_A_STEP * size)))
-            solution = solve(z, y, ridge, 0, solution, support, tol=1e-4)
-        solution, ridge = fit_ridge((z, y), val, support)
-    return Head(solution, lam, ridge)
+    solver: Solver
+    usable: torch.Tensor
+    held_out: Examples
+    alpha: float
+    tol: float
+    max_passes: int
+    lam: float = 0.0
+    """Where the elastic-net path ended."""
+    _accuracy: dict[int, float] = field(default_factory=dict)
 
+    @property
+    def curve(self) -> list[CurvePoint]:
+        return [CurvePoint(size / len(self.usable), accuracy) for size, accuracy in sorted(self._accuracy.items())]
 
-def _propose(z: np.ndarray, y: np.ndarray, allowed: np.ndarray, count: int, alpha: float) -> tuple[np.ndarray, float]:
-    """The first `count` weights on the elastic-net path, and the lambda that reached them."""
-    if count >= allowed.sum():
-        return allowed, 0.0
-    solution = priors_only(z, y)
-    lam = float(abs(loss_and_gradient(z, y, solution)[1]).max() / alpha)
-    for _ in range(_PATH_LENGTH):
-        lam *= _PATH_RATIO
-        solution = solve(z, y, lam, alpha, solution, allowed, tol=max(lam / 20, 1e-7))
-        if np.count_nonzero(solution.coef) >= count:
-            break
-    # Where a few weights separate the classes the path ends short, and those nearest to entering it make up the count.
-    pull = abs(loss_and_gradient(z, y, solution)[1])
-    ranking = np.lexsort((-pull.ravel(), -abs(solution.coef).ravel(), ~allowed.ravel()))
-    support = np.zeros_like(allowed)
-    support.flat[ranking[:count]] = True
-    return support, lam
+    def note(self, solution: Solution) -> Solution:
+        self._accuracy[solution.size] = self.held_out.score(solution.theta)[1]
+        return solution
 
+    def at_lambda(self, lam: float, start: Point | None = None, rough: bool = False) -> Solution:
+        self.lam = lam
+        effort = (_ROUGH_TOL, min(_ROUGH_PASSES, self.max_passes)) if rough else (self.tol, self.max_passes)
+        penalty = Penalty(lam * self.alpha, lam * (1 - self.alpha), self.usable)
+        return self.solver.solve(penalty, start or self.solver.empty, *effort)
 
-def _prune(z: np.ndarray, solution: Solution, support: np.ndarray, ridge: float, count: int) -> np.ndarray:
-    """Remove the `count` weights whose loss the rest of their class can best make up for.
+    def _path(self) -> Iterator[Solution]:
+        """From the lambda at which the first weight leaves zero."""
+        point = self.solver.empty
+        lam = max(float((point.gradient[:, :-1] * self.usable).abs().max()) / self.alpha, 1e-12) * 1.001
+        for step in range(_PATH_LENGTH):
+            solution = self.at_lambda(lam * _PATH_RATIO**step, point, rough=True)
+            point = solution.point
+            yield solution
 
-    To second order, removing a weight w costs w**2 over its diagonal entry in the inverse of its class's Hessian. The
-    inverse is updated after each removal, so that of two concepts that stand in for each other only one goes.
-    """
-    p = softmax(solution.logits(z), axis=1)
-    weights, support = solution.coef.copy(), support.copy()
-    columns = [np.flatnonzero(row) for row in support]
-    inverses = []
-    for k, used in enumerate(columns):
-        x = np.column_stack([z[:, used], np.ones(len(z))])
-        hessian = (x.T * (p[:, k] * (1 - p[:, k]))) @ x / len(z) + ridge * np.eye(x.shape[1])
-        inverses.append(np.linalg.inv(hessian)[:-1, :-1])
+    def plain(self, budget: int) -> Solution:
+        """The elastic net's own solution with close to `budget` weights, and no more."""
+        for solution in map(self.note, self._path()):
+            if solution.size > budget:
+                break
+            under, high = solution, self.lam
+            if under.size == min(budget, self.usable.sum()):
+                break
+        over, low = solution, self.lam
+        for _ in range(_NARROWINGS):
+            if under.size >= _NEAR_ENOUGH * budget or low == high:
+                break
+            share = ((1 + _NEAR_ENOUGH) / 2 * budget - under.size) / (over.size - under.size)
+            solution = self.at_lambda(high * (low / high) ** min(max(share, 0.05), 0.95), solution.point)
+            if solution.size > budget:
+                over, low = solution, self.lam
+            else:
+                under, high = solution, self.lam
+        while (under := self.at_lambda(high, under.point)).size > budget:
+            high *= 1.02
+        return self.note(under)
 
-    def costs(k: int) -> np.ndarray:
-        left = support[k, columns[k]]
-        cost = np.full(len(left), np.inf)
-        cost[left] = weights[k, columns[k]][left] ** 2 / inverses[k].diagonal()[left]
-        return cost
+    def refitted(self, budget: int) -> Solution:
+        """Exactly `budget` weights, or all the usable ones, with no L1 penalty to shrink them.
 
-    cheapest = np.array([costs(k).min(initial=np.inf) for k in range(len(columns))])
-    for _ in range(count):
-        k = int(cheapest.argmin())
-        j = int(costs(k).argmin())
-        direction = inverses[k][j] / inverses[k][j, j]
-        weights[k, columns[k]] -= weights[k, columns[k][j]] * direction
-        inverses[k] -= np.outer(direction, inverses[k][j])
-        support[k, columns[k][j]] = False
-        cheapest[k] = costs(k).min()
-    return support
+        The path proposes more than that. They are pruned in steps, each followed by a refit. Then weights are added
+        and pruned again for as long as that lowers the objective.
+        """
+        most = int(self.usable.sum())
+        budget = min(budget, most)
+        wanted = min(budget + max(budget // 2, _SPARE * len(self.usable)), (budget + most) // 2)
+        for proposal in self._path():
+            if proposal.size >= wanted:
+                break
+        current = self.choose_ridge(proposal.support, proposal.point)
+        # Where a few weights separate the classes, the path ends short.
+        while (size := int(current.penalty.allowed.sum())) < budget:
+            current = self._refit(current, selection.grow(self.solver, current, self.usable, budget - size))
+        current = self._prune(current, budget, noted=True)
+        current = self._swap(self._refit(current, current.penalty.allowed), budget)
+        best = self.finish(self.choose_ridge(current.penalty.allowed, current.point, current.penalty.l2))
+        self._prune(best, len(self.usable), noted=True, share=2 * _PRUNED_A_STEP)
+        return best
 
+    def finish(self, rough: Solution) -> Solution:
+        return self.note(self.solver.solve(rough.penalty, rough.point, self.tol, self.max_passes))
 
-def fit_ridge(train: Rows, val: Rows, support: np.ndarray | None = None) -> tuple[Solution, float]:
-    """Logistic regression, with the L2 penalty lowered for as long as the log loss on `val` falls."""
-    best, best_ridge = solve(*train, _RIDGES[0], 0, support=support), _RIDGES[0]
-    for ridge in _RIDGES[1:]:
-        solution = solve(*train, ridge, 0, best, support)
-        if solution.log_loss(*val) > best.log_loss(*val):
-            break
-        best, best_ridge = solution, ridge
-    return best, best_ridge
+    def _refit(self, at: Solution, support: torch.Tensor, start: Point | None = None) -> Solution:
+        penalty = Penalty(0, at.penalty.l2, support)
+        return self.solver.solve(penalty, start or at.point, self.tol, min(_REFIT_PASSES, self.max_passes))
 
+    def _prune(self, at: Solution, budget: int, noted: bool = False, share: float = _PRUNED_A_STEP) -> Solution:
+        while (size := int(at.penalty.allowed.sum())) > budget:
+            theta, support = selection.prune(self.solver, at, min(size - budget, math.ceil(share * size)))
+            at = self._refit(at, support, self.solver.examples.evaluate(theta))
+            if noted:
+                self.note(at)
+        return at
 
-def fit_dense_probe(train: Rows, val: Rows) -> Solution:
-    """A linear classifier on raw backbone features, with no concepts and no sparsity."""
-    mean, deviation = train[0].mean(axis=0, dtype=np.float64), train[0].std(axis=0, dtype=np.float64)
-    deviation = np.where(deviation > 1e-9, deviation, 1)
-    solution, _ = fit_ridge(((train[0] - mean) / deviation, train[1]), ((val[0] - mean) / deviation, val[1]))
-    coef = solution.coef / deviation
-    return Solution(coef, solution.intercept - coef @ mean, solution.violation)
+    def _swap(self, best: Solution, budget: int) -> Solution:
+        count = min(max(len(self.usable), int(_SWAPPED * budget)), int(self.usable.sum()) - budget)
+        for _ in range(_SWAP_ROUNDS if count else 0):
+            trial = self._prune(self._refit(best, selection.grow(self.solver, best, self.usable, count)), budget)
+            gain = 1 - trial.objective / best.objective
+            if gain > 0:
+                best = trial
+            if gain < _LEAST_SWAP_GAIN:
+                break
+        return best
+
+    def choose_ridge(self, support: torch.Tensor, start: Point, ridge: float | None = None) -> Solution:
+        """Refit with only an L2 penalty, moved up or down for as long as the held-out log loss falls."""
+        count = self.solver.examples.count
+
+        def fit(l2: float, point: Point) -> tuple[float, Solution]:
+            solution = self.solver.solve(Penalty(0, l2, support), point, self.tol, min(_ROUGH_PASSES, self.max_passes))
+            return self.held_out.score(solution.theta)[0], solution
+
+        least, best = fit(ridge or min(1, 5 / count), start)
+        for ratio in (_RIDGE_RATIO, 1 / _RIDGE_RATIO):
+            opening = best
+            while 0.1 / count <= best.penalty.l2 * ratio <= 1:
+                loss, solution = fit(best.penalty.l2 * ratio, best.point)
+                if not loss < least:
+                    break
+                least, best = loss, solution
+            if best is not opening:
+                break
+        return best

@@ -1,102 +1,94 @@
-"""The concept layer: a linear map from backbone features to CLIP's concept scores. It never sees a label."""
+"""Train the concept layer: a closed-form start, then cos-cubed steps."""
 
-from dataclasses import dataclass
-from itertools import takewhile
+from collections.abc import Callable
+from functools import lru_cache
 
 import numpy as np
 import torch
 
+from cbmflow.matrices import BLOCK_ROWS, spans
+from cbmflow.method.algebra import covariance, product, read
+from cbmflow.method.layer import Lessons, cubed_direction
+
 _RIDGES = (30.0, 10.0, 3.0, 1.0, 0.3, 0.1, 0.03, 0.01, 1e-3, 1e-4)
-_ROWS_A_STEP = 4096
-_PATIENCE = 30
+_CONCEPTS_AT_ONCE = 128
+_BLOCKS_A_STEP = 4
+_STEP = 0.1
+_MOMENTUM = 0.5
+_LEAST_GAIN = 1e-3
 
 
-@dataclass(frozen=True)
-class ConceptLayer:
-    """``(features - centre) @ weight.T`` has mean 0 and deviation 1 on the training images."""
+def fit(lessons: Lessons, steps: int, enough: float, seed: int, device: torch.device) -> torch.Tensor:
+    """Weights (d, M) that raise the mean cos-cubed with the teacher's scores.
 
-    centre: np.ndarray
-    """(d,)"""
-    weight: np.ndarray
-    """(M, d). A concept that is constant gets zeros."""
-    agreement: np.ndarray
-    """(M,) cos-cubed with CLIP on the held-out images."""
+    Ridge regression gives the start, and up to `steps` steps on the objective itself follow. Held-out agreement, on an
+    even sample of the concepts, chooses the ridge and ends the steps.
 
-    def transform(self, features: np.ndarray) -> np.ndarray:
-        return (features - self.centre) @ self.weight.T
-
-    def select(self, concepts: list[int]) -> "ConceptLayer":
-        return ConceptLayer(self.centre, self.weight[concepts], self.agreement[concepts])
-
-
-def cos_cubed(outputs: torch.Tensor, targets: torch.Tensor) -> torch.Tensor:
-    """For each column: centre both over the rows, cube them, and take the cosine. A constant column scores 0."""
-
-    def direction(values: torch.Tensor) -> torch.Tensor:
-        centred = values - values.mean(0)
-        scale = centred.detach().abs().amax(0)
-        varies = scale > 1e-6 * values.detach().abs().amax(0)
-        return torch.nn.functional.normalize((centred * varies / scale.clamp(min=1e-30)) ** 3, dim=0)
-
-    return (direction(outputs) * direction(targets)).sum(0)
-
-
-def fit_concept_layer(
-    features: np.ndarray,
-    teacher: np.ndarray,
-    held_out_features: np.ndarray,
-    held_out_teacher: np.ndarray,
-    texts: np.ndarray,
-    steps: int = 200,
-    enough: float = 0.85,
-    seed: int = 0,
-) -> ConceptLayer:
-    """Maximise the mean cos-cubed between ``features @ W.T`` and ``P = teacher @ texts.T``.
-
-    `features` is (N, d); `teacher` (N, e) and `texts` (M, e) have unit-length rows. Ridge regression gives the start,
-    and up to `steps` steps of Adam on the objective follow. The held-out rows choose the ridge and the step to keep.
-
-    Training stops once held-out agreement reaches `enough`. What is left to gain beyond it lies in directions where the
-    images hardly vary, which is noise to a sparse head.
+    It also ends them on reaching `enough`. What is left to gain beyond that lies in directions where the images hardly
+    vary, which is noise to a sparse head.
     """
-    x, images, held_out, held_out_images, concepts = (
-        torch.tensor(array, dtype=torch.float32)
-        for array in (features, teacher, held_out_features, held_out_teacher, texts)
-    )
-    centre = x.mean(0)
-    x, held_out = x - centre, held_out - centre
-    held_out_scores = held_out_images @ concepts.T
+    width, texts = lessons.features.shape[1], read(lessons.texts, slice(None), device)
+    # The scores are linear in the teacher's embedding, so one solve in the features' eigenbasis serves every concept.
+    moments = covariance(lessons.features, device, lessons.teacher)[1]
+    moments = (moments / (unit := moments.diagonal().mean().clamp(min=1e-30))).float()
+    variances, axes = torch.linalg.eigh(moments[:, :width])
+    variances, cross = variances.clamp(min=0), product(texts, product(moments[:, width:].T, axes))
+    some = slice(None, None, -(-len(texts) // _CONCEPTS_AT_ONCE))
+    judge = lessons.judge(device, some)
 
-    def agreement(weight: torch.Tensor) -> torch.Tensor:
-        return cos_cubed(held_out @ weight, held_out_scores)
+    def place(ridge: float) -> tuple[torch.Tensor, torch.Tensor]:
+        """The ridge solution on whitened features, where one step size suits every backbone, and the way back."""
+        damping = (variances + ridge).rsqrt()
+        return torch.nn.functional.normalize(cross * damping, eps=1e-30), axes * (damping / float(unit.sqrt()))
 
-    # P is linear in the teacher's embedding, so one solve in the features' eigenbasis serves every concept.
-    variances, axes = torch.linalg.eigh((x.T @ x).double() / len(x))
-    variances, axes = variances.clamp(min=0).float(), axes.float()
-    cross = axes.T @ (x.T @ (images - images.mean(0)) / len(x)) @ concepts.T
-    unit = variances.mean().clamp(min=1e-12)
-    reached = {r: float(agreement(axes @ (cross / (variances + r * unit)[:, None])).mean()) for r in _RIDGES}
-    ridge = max(takewhile(lambda r: reached[r] < enough, _RIDGES), key=reached.__getitem__, default=_RIDGES[0])
+    def score(free: torch.Tensor, whiten: torch.Tensor) -> float:
+        return float(judge(product(whiten, free[some].T)).mean())
 
-    # Adam works on whitened features and unit-length columns, so that one step size suits every backbone.
-    damping = (variances + ridge * unit).rsqrt()
-    whiten = axes * damping
-    free = torch.nn.functional.normalize(cross * damping[:, None], dim=0).requires_grad_()
-    optimiser = torch.optim.Adam([free], lr=0.02 / len(free) ** 0.5)
-    generator = torch.Generator().manual_seed(seed)
-    white = x @ whiten
-    best, best_score, best_step = whiten @ free.detach(), reached[ridge], 0
-    for step in range(1, steps + 1):
-        if best_score >= enough or step - best_step > _PATIENCE:
+    ridge, best = _RIDGES[0], -np.inf
+    for trial in _RIDGES:
+        if (reached := score(*place(trial))) >= enough or reached < best - _LEAST_GAIN:
             break
-        rows = torch.randperm(len(x), generator=generator)[:_ROWS_A_STEP]
-        optimiser.zero_grad()
-        (-cos_cubed(white[rows] @ free, images[rows] @ concepts.T).sum()).backward()
-        optimiser.step()
-        weight = whiten @ free.detach()
-        if (score := float(agreement(weight).mean())) > best_score:
-            best, best_score, best_step = weight, score, step
+        if reached > best:
+            ridge, best = trial, reached
 
-    deviation = (x @ best).std(0, correction=0)
-    best = torch.where(deviation > 1e-6, best / deviation, 0)
-    return ConceptLayer(centre.numpy(), best.T.contiguous().numpy(), agreement(best).numpy())
+    (free, whiten), velocity = place(ridge), torch.zeros_like(cross)
+    slope = _slope(lessons, texts, seed)
+    for _ in range(steps if -np.inf < best < enough else 0):
+        velocity = _MOMENTUM * velocity + product(slope(product(free, whiten.T)), whiten)
+        gain = score(moved := free + _STEP * velocity, whiten) - best
+        if gain > 0:
+            free, best = moved, best + gain
+        if not gain >= _LEAST_GAIN or best >= enough:
+            break
+    return product(whiten, free.T)
+
+
+def _slope(lessons: Lessons, texts: torch.Tensor, seed: int) -> Callable[[torch.Tensor], torch.Tensor]:
+    """The function from weights (M, d) to the gradient of their cos-cubed, averaged over a few blocks of rows."""
+    count = lessons.features.shape[0]
+    blocks = np.array_split(np.random.default_rng(seed).permutation(count), -(-count // BLOCK_ROWS))
+    turn = 0
+
+    @lru_cache(maxsize=1)
+    def block(number: int) -> tuple[torch.Tensor, list[torch.Tensor]]:
+        x, images = (
+            read(matrix, np.sort(blocks[number]), texts.device) for matrix in (lessons.features, lessons.teacher)
+        )
+        targets = [cubed_direction(product(images, some.T)) for some in texts.split(_CONCEPTS_AT_ONCE)]
+        return x.sub_(x.mean(0)), targets
+
+    def slope(weight: torch.Tensor) -> torch.Tensor:
+        nonlocal turn
+        total, taken = torch.zeros_like(weight), min(len(blocks), _BLOCKS_A_STEP)
+        for _ in range(taken):
+            x, targets = block((turn := turn + 1) % len(blocks))
+            for some, target in zip(spans(len(weight), _CONCEPTS_AT_ONCE), targets, strict=True):
+                z = product(x, weight[some].T)
+                squared = z * z
+                cubed = z.mul_(squared)
+                inverse = torch.linalg.vecdot(cubed, cubed, dim=0).clamp(min=1e-20).rsqrt()
+                along = torch.linalg.vecdot(cubed, target, dim=0) * inverse**2
+                total[some] += 3 * inverse[:, None] * product(cubed.mul_(-along).add_(target).mul_(squared).T, x)
+        return total / taken
+
+    return slope

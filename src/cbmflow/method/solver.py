@@ -1,142 +1,148 @@
 """Multinomial logistic regression with an elastic-net penalty."""
 
-import warnings
 from dataclasses import dataclass
-from functools import cache
-from pathlib import Path
 
-import numpy as np
-from scipy.optimize import Bounds, minimize
-from scipy.special import log_softmax
-from threadpoolctl import ThreadpoolController
+import torch
+
+from cbmflow.method.examples import Examples, Point
+from cbmflow.method.newton import Quadratic, extrapolate
+
+_ROUND_STEPS = 12
+_NEWCOMERS = 24
+_SHARED_AXES = 24
+_STALE_BELOW = 0.9
 
 
-class ConvergenceWarning(UserWarning):
-    pass
+@dataclass(frozen=True)
+class Penalty:
+    """``l1 * |W|_1 + l2 / 2 * |W|^2``, with the weights outside `allowed` (K, M) held at zero."""
+
+    l1: float
+    l2: float
+    allowed: torch.Tensor
+
+    def of(self, theta: torch.Tensor) -> float:
+        return float(self.l1 * theta[:, :-1].abs().sum() + self.l2 / 2 * theta[:, :-1].square().sum())
 
 
 @dataclass(frozen=True)
 class Solution:
-    coef: np.ndarray
-    """(K, M)"""
-    intercept: np.ndarray
-    """(K,)"""
-    violation: float = 0.0
-    """The largest violation of the optimality conditions; 0 at the exact optimum."""
+    point: Point
+    penalty: Penalty
+    objective: float
+    gap: float
+    """The duality gap: the optimum is at most this far below `objective`."""
 
-    def logits(self, z: np.ndarray) -> np.ndarray:
-        return z @ self.coef.T + self.intercept
+    @property
+    def theta(self) -> torch.Tensor:
+        return self.point.theta
 
-    def log_loss(self, z: np.ndarray, y: np.ndarray) -> float:
-        return float(-log_softmax(self.logits(z), axis=1)[np.arange(len(y)), y].mean())
+    @property
+    def support(self) -> torch.Tensor:
+        return self.theta[:, :-1] != 0
 
-    def accuracy(self, z: np.ndarray, y: np.ndarray) -> float:
-        return float((self.logits(z).argmax(axis=1) == y).mean())
+    @property
+    def size(self) -> int:
+        return int(self.support.sum())
 
-
-def priors_only(z: np.ndarray, y: np.ndarray) -> Solution:
-    """The optimum with no weights. `y` holds each of 0 to K - 1."""
-    log_counts = np.log(np.bincount(y))
-    return Solution(np.zeros((len(log_counts), z.shape[1])), log_counts - log_counts.mean())
-
-
-def loss_and_gradient(z: np.ndarray, y: np.ndarray, at: Solution) -> tuple[float, np.ndarray, np.ndarray]:
-    """Mean cross-entropy, and its gradients for the weights and the intercepts."""
-    log_p = log_softmax(at.logits(z), axis=1)
-    rows = np.arange(len(y))
-    residual = np.exp(log_p)
-    residual[rows, y] -= 1
-    return float(-log_p[rows, y].mean()), residual.T @ z / len(y), residual.mean(axis=0)
+    def within(self, tol: float) -> bool:
+        return self.gap <= tol * self.objective
 
 
-def solve(
-    z: np.ndarray,
-    y: np.ndarray,
-    lam: float,
-    alpha: float,
-    start: Solution | None = None,
-    support: np.ndarray | None = None,
-    tol: float = 1e-5,
-    max_steps: int = 5000,
-) -> Solution:
-    """Minimise ``mean cross-entropy + lam * (alpha * |W|_1 + (1 - alpha) / 2 * |W|^2)``, with a free intercept.
+def pack(chosen: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
+    """For a (K, M) mask: each class's columns as (K, S), the intercept's first, and which of them are not padding."""
+    chosen = torch.nn.functional.pad(chosen, (0, 1), value=True)
+    rank = chosen.to(torch.int8)
+    rank[:, -1] = 2
+    index = rank.argsort(dim=1, descending=True, stable=True)[:, : int(chosen.sum(1).max())]
+    return index, chosen.gather(1, index)
 
-    `z` is (N, M) and `y` holds each of 0 to K - 1. Weights outside the boolean (K, M) `support` are zero. Each round
-    fixes the signs of a working set (the non-zero weights and the zeros that most want to move), which makes the
-    problem smooth with bounds, and gives that to L-BFGS-B. Warns if the violation is still above `tol` at the end.
+
+class Solver:
+    """Minimises ``mean cross-entropy + penalty``, with a free intercept.
+
+    Each round takes a working set (the non-zero weights and the zeros that most want to move) and a quadratic model of
+    the loss on it. Proximal Newton steps follow, and Anderson extrapolation over them makes up for what the model
+    leaves out of how classes pull on each other.
     """
-    z = np.asarray(z, dtype=np.float64)
-    start = start or priors_only(z, y)
-    allowed = np.ones(start.coef.shape, dtype=bool) if support is None else support
-    current = Solution(start.coef * allowed, start.intercept)
-    l1, l2 = lam * alpha, lam * (1 - alpha)
-    while True:
-        _, gradient, intercept_gradient = loss_and_gradient(z, y, current)
-        gradient = gradient + l2 * current.coef
-        active = current.coef != 0
-        violations = allowed * np.where(active, abs(gradient + l1 * np.sign(current.coef)), abs(gradient) - l1)
-        violation = float(max(violations.max(), abs(intercept_gradient).max()))
-        if violation <= tol:
-            break
-        if max_steps <= 0:
-            message = f"The solver stopped short of the optimum at lambda {lam:.3g}: violation {violation:.2g}."
-            warnings.warn(message, ConvergenceWarning, stacklevel=2)
-            break
-        working = allowed
-        if l1:
-            wanting = np.where(active, 0, violations)
-            room = min(max(int(active.sum()), 2 * len(current.coef)), wanting.size)
-            working = active | ((wanting > 0) & (wanting >= np.partition(wanting, -room, axis=None)[-room]))
-        signs = np.where(active, np.sign(current.coef), -np.sign(gradient))[working]
-        current, steps = _descend(z, y, current, working, signs, l1, l2, tol / 2, max_steps)
-        max_steps -= max(steps, 10)
-    return Solution(current.coef, current.intercept - current.intercept.mean(), violation)
 
+    def __init__(self, examples: Examples) -> None:
+        self.examples = examples
+        self.empty = examples.evaluate(examples.priors_only())
+        self.damping = 500 * torch.finfo(examples.dtype).eps + 1e-9
+        self._class_sums = examples.class_sums()[:, :-1]
+        self._axes = examples.main_axes(_SHARED_AXES)
 
-@cache
-def _scipy_blas() -> ThreadpoolController:
-    """SciPy's wheels bring a BLAS of their own, whose waiting threads take the cores from NumPy's at every step."""
-    pools = ThreadpoolController()
-    return pools.select(
-        filepath=[p["filepath"] for p in pools.info() if Path(p["filepath"]).parent.name == "scipy.libs"]
-    )
+    def solve(self, penalty: Penalty, start: Point, tol: float, passes: int) -> Solution:
+        """Stop at a gap of `tol` times the objective, or after `passes` over the rows. The caller checks which."""
+        limit = self.examples.passes + passes
+        if start.theta[:, :-1][~penalty.allowed].any():
+            start = self.examples.evaluate(start.theta * torch.nn.functional.pad(penalty.allowed, (0, 1), value=True))
+        current, stride = self.judge(start, penalty), 1.0
+        while not current.within(tol) and self.examples.passes < limit:
+            current, stride = self._round(current, stride, tol, limit)
+        return current
 
+    def judge(self, point: Point, penalty: Penalty) -> Solution:
+        return Solution(point, penalty, point.loss + penalty.of(point.theta), self._gap(point, penalty))
 
-def _descend(
-    z: np.ndarray,
-    y: np.ndarray,
-    start: Solution,
-    working: np.ndarray,
-    signs: np.ndarray,
-    l1: float,
-    l2: float,
-    tol: float,
-    max_steps: int,
-) -> tuple[Solution, int]:
-    columns = working.any(axis=0)
-    used, mask, n = z if columns.all() else z[:, columns], working[:, columns], len(signs)
+    def _round(self, current: Solution, stride: float, tol: float, limit: int) -> tuple[Solution, float]:
+        """`stride` is the share of a step that is taken. It falls when a step overshoots, and recovers."""
+        examples, penalty, opening = self.examples, current.penalty, current.objective
+        index, free = pack(self._working_set(current))
+        weight = (index < examples.columns).double()
+        curvature = examples.curvature(current.theta, index, self._axes)
+        model = Quadratic(curvature, free, penalty.l1 * weight, penalty.l2 * weight, self.damping)
+        history: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
+        for _ in range(_ROUND_STEPS):
+            w = current.theta.gather(1, index)
+            target = model.minimise(w, current.point.gradient.gather(1, index) + penalty.l2 * weight * w)
+            history.append((target, target - w, model.bend(target - w)))
+            plain = stride < 1 or len(history) == 1
+            proposal = w.lerp(target, stride) if plain else extrapolate(*map(torch.stack, zip(*history, strict=True)))
+            if penalty.l1 and not plain:
+                proposal = proposal * ((proposal * target > 0) | (weight == 0))
+            trial = self.judge(examples.evaluate(current.theta.scatter(1, index, proposal)), penalty)
+            if better := trial.objective <= current.objective + torch.finfo(examples.dtype).eps * max(1, opening):
+                current, stride = trial, min(1.0, 2 * stride)
+            else:
+                history, stride = [], stride / 3 if plain else stride
+            if current.within(tol) or examples.passes >= limit:
+                break
+            if better and (current.objective < _STALE_BELOW * opening or self._outgrown(current, index, free)):
+                break
+        return current, stride
 
-    def unpack(x: np.ndarray, where: np.ndarray) -> Solution:
-        coef = np.zeros(where.shape)
-        coef[where] = x[:n]
-        return Solution(coef, x[n:])
+    def _working_set(self, at: Solution) -> torch.Tensor:
+        if not at.penalty.l1:
+            return at.penalty.allowed
+        pull = at.point.gradient[:, :-1].abs() * (at.penalty.allowed & ~at.support)
+        strongest = torch.zeros_like(at.support).scatter_(1, pull.topk(min(_NEWCOMERS, pull.shape[1])).indices, True)
+        return at.support | (strongest & (pull > 0))
 
-    def objective(x: np.ndarray) -> tuple[float, np.ndarray]:
-        loss, gradient, intercept_gradient = loss_and_gradient(used, y, unpack(x, mask))
-        w = x[:n]
-        slope = np.concatenate([gradient[mask] + l1 * signs + l2 * w, intercept_gradient])
-        return loss + l1 * (signs @ w) + l2 / 2 * (w @ w), slope
+    def _outgrown(self, at: Solution, index: torch.Tensor, free: torch.Tensor) -> bool:
+        """Whether there is now more to gain outside the working set than in it."""
+        w, g, l1 = at.theta[:, :-1], at.point.gradient[:, :-1], at.penalty.l1
+        slope = torch.where(w != 0, g + at.penalty.l2 * w + l1 * w.sign(), (g.abs() - l1).clamp(min=0))
+        inside = torch.zeros_like(at.theta, dtype=torch.bool).scatter_(1, index, free)[:, :-1]
+        return bool((slope * (at.penalty.allowed & ~inside)).norm() > (slope * inside).norm())
 
-    side = np.concatenate([signs, np.zeros(len(start.intercept))])
-    with _scipy_blas().limit(limits=1):
-        result = minimize(
-            objective,
-            np.concatenate([start.coef[working], start.intercept]),
-            jac=True,
-            method="L-BFGS-B",
-            bounds=Bounds(np.where(side > 0, 0, -np.inf), np.where(side < 0, 0, np.inf)) if l1 else None,
-            options={"gtol": tol, "ftol": 0, "maxiter": max_steps},
-        )
-    # L-BFGS-B counts a weight within `tol` of its bound as settled, however hard it is pushed there.
-    stranded = (side * result.x <= tol) & (side * result.jac > tol) & bool(l1)
-    return unpack(np.where(stranded, 0, result.x), working), result.nit
+    def _gap(self, at: Point, penalty: Penalty) -> float:
+        """An upper bound on the duality gap, from what one pass gives.
+
+        The dual point starts as the predicted probabilities. They are mixed with a constant distribution until every
+        class has its true share, as the free intercept requires, and may then be mixed with the labels until no
+        gradient exceeds `l1`. Convexity bounds what each mixing costs.
+        """
+        priors, sums = self.examples.priors, self._class_sums
+        predicted = priors + at.gradient[:, -1]
+        share = (1 - priors / predicted.clamp(min=1e-300)).max().clamp(min=0)
+        constant = (priors - (1 - share) * predicted).clamp(min=0)
+        gradient = (1 - share) * at.gradient[:, :-1] + constant[:, None] * sums.sum(0) - share * sums
+        gradient = gradient * penalty.allowed
+        linear = float(constant @ at.surprise + (gradient * at.theta[:, :-1]).sum())
+        scale = min(1.0, penalty.l1 / max(float(gradient.abs().max()), 1e-300)) if gradient.any() else 1.0
+        gap = scale * linear + (1 - scale) * at.loss
+        if penalty.l2:
+            gap = min(gap, linear + float((gradient.abs() - penalty.l1).clamp(min=0).square().sum()) / (2 * penalty.l2))
+        return max(gap + penalty.of(at.theta), 0.0)

@@ -1,6 +1,8 @@
 """DuckDB: embeddings, LLM answers, and the tables that describe the latest run."""
 
+import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from pathlib import Path
@@ -13,10 +15,13 @@ import pyarrow.parquet as pq
 
 from cbmflow.concepts.questions import Reply
 from cbmflow.errors import CbmflowError, check_format
+from cbmflow.stores.spool import Spool
 from cbmflow.stores.workspace import Workspace
 
 FORMAT = 1
 _WAIT_SECONDS = 30
+# By default DuckDB keeps what it has read until it fills most of the memory.
+_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "memory_limit": "1GB", "threads": 2}
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
@@ -60,7 +65,7 @@ class Database:
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
             try:
-                connection = duckdb.connect(self.path, not write, {"autoinstall_known_extensions": False})
+                connection = duckdb.connect(self.path, not write, _SETTINGS)
                 break
             except duckdb.IOException as error:
                 if "lock" not in str(error).lower().replace("block", ""):
@@ -87,15 +92,33 @@ class Database:
             connection.register("shard", pq.read_table(file))
             connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
 
-    def embeddings(self, encoder: str, hashes: Sequence[str]) -> np.ndarray:
-        """(hashes, features) float32, in the order given."""
+    def has_any(self, encoder: str) -> bool:
         with self._open() as connection:
-            connection.register("wanted", pa.table({"sha256": hashes, "position": np.arange(len(hashes))}))
-            query = "SELECT vector FROM wanted JOIN embeddings USING (sha256) WHERE encoder = ? ORDER BY position"
-            vectors = connection.execute(query, [encoder]).fetchnumpy()["vector"]
-        if len(vectors) != len(hashes):
-            raise CbmflowError(f"Embeddings were removed from {self.path} during the run. Run again.")
-        return np.stack(list(vectors))
+            return bool(connection.execute("SELECT 1 FROM embeddings WHERE encoder = ? LIMIT 1", [encoder]).fetchall())
+
+    @contextmanager
+    def matrix(self, encoder: str, hashes: Sequence[str]) -> Iterator[Spool]:
+        """(hashes, features) float32, in the order given. The rows wait on disk, and the database is closed again."""
+        places = defaultdict(list)
+        for position, sha256 in enumerate(hashes):
+            places[sha256].append(position)
+        with tempfile.TemporaryFile(dir=self.path.parent) as file:
+            spool = Spool(file, len(hashes))
+            with self._open() as connection:
+                connection.register("wanted", pa.table({"sha256": list(places)}))
+                query = "SELECT sha256, vector FROM embeddings WHERE encoder = ? AND sha256 IN (FROM wanted)"
+                for batch in connection.sql(query, params=[encoder]).to_arrow_reader(2048):
+                    found = [places.pop(sha256) for sha256 in batch["sha256"].to_pylist()]
+                    vectors = batch["vector"].flatten().to_numpy().reshape(len(found), -1)
+                    spool.put(np.concatenate(found), vectors.repeat(list(map(len, found)), axis=0))
+            if places:
+                raise CbmflowError(f"Embeddings were removed from {self.path} during the run. Run again.")
+            yield spool
+
+    def embeddings(self, encoder: str, hashes: Sequence[str]) -> np.ndarray:
+        """`matrix`, in memory."""
+        with self.matrix(encoder, hashes) as rows:
+            return rows[:]
 
     def answers(self) -> dict[str, Reply]:
         with self._open() as connection:

@@ -31,6 +31,8 @@ _REQUIREMENTS = (
     "torch",
     "torchvision",
     "open_clip_torch",
+    "openvino",
+    "openvino-telemetry",
     "timm",
     "huggingface_hub",
     "safetensors",

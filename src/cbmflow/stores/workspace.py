@@ -6,8 +6,10 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Any, Literal
 
 from filelock import FileLock, Timeout
+from pydantic import BaseModel
 
 from cbmflow import files
 from cbmflow.data.snapshot import Snapshot
@@ -37,6 +39,20 @@ _COMMITTED = (
     ".dvcignore",
     ".dvc/.gitignore",
 )
+
+
+class Frozen(BaseModel):
+    """How this workspace runs one encoder, for good: a change would have every image embedded again."""
+
+    model: str
+    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    jpeg_headroom: float = 0
+    check: dict[str, float] = {}
+    """What the fidelity check measured."""
+    compared: list[str] = []
+    """The images that it embedded at both precisions."""
+    on_trial: bool = False
+    """Whether the first model trained at this precision has yet to be checked."""
 
 
 @dataclass(frozen=True)
@@ -139,11 +155,22 @@ class Workspace:
                 f"Cannot make a workspace at {self.root}: {error.strerror}. Choose another with -w."
             ) from None
 
-    def _marker(self) -> dict[str, object]:
+    def _marker(self) -> dict[str, Any]:
         try:
-            return dict(json.loads((self.root / MARKER).read_bytes()))
+            marker = dict(json.loads((self.root / MARKER).read_bytes()))
+            if marker.get("format") == FORMAT:
+                marker["encoders"] = {key: Frozen(**entry) for key, entry in dict(marker.get("encoders", {})).items()}
         except (ValueError, TypeError):
             raise UserError(f"{self.root / MARKER} is damaged. Restore it with: git checkout -- {MARKER}") from None
+        return marker
+
+    def frozen(self, key: str) -> Frozen | None:
+        return self._marker()["encoders"].get(key)
+
+    def freeze(self, key: str, entry: Frozen) -> None:
+        marker = self._marker()
+        marker["encoders"][key] = entry
+        files.write(self.root / MARKER, files.json_bytes(marker))
 
     def commit(self, message: str) -> None:
         """Commit the workspace's own files, where cbmflow made the repository."""

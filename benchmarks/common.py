@@ -1,0 +1,57 @@
+"""What the benchmarks share: the CIFAR-100 embeddings, and a clock."""
+
+import sys
+import time
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+
+T = TypeVar("T")
+
+
+def data(name: str) -> Path:
+    """A file or folder in the data folder that the command line names. Without it, the benchmark is skipped."""
+    path = Path(sys.argv[1] if len(sys.argv) > 1 else "data") / name
+    if not path.exists():
+        print(f"Skipped: there is no {path}. See docs/benchmarks.md.")
+        sys.exit()
+    return path
+
+
+def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[float, T]:
+    started = time.perf_counter()
+    result = function(*arguments, **options)
+    return time.perf_counter() - started, result
+
+
+@dataclass(frozen=True)
+class Cifar:
+    features: np.ndarray
+    labels: np.ndarray
+    test_features: np.ndarray
+    test_labels: np.ndarray
+    classes: list[str]
+    teacher: np.ndarray
+    concepts: list[str]
+    texts: np.ndarray
+
+    @classmethod
+    def load(cls) -> "Cifar":
+        folder = data("cifar100-embeddings")
+        rest = np.load(folder / "rest.npz")
+        train, test = (
+            (np.load(folder / name)["codes"] * rest["scale"] + rest["offset"]).astype(np.float32)
+            for name in ("train.npz", "test.npz")
+        )
+        concepts = data("concepts/cifar100_filtered.txt").read_text().splitlines()
+        teacher, texts = (rest[name].astype(np.float32) for name in ("teacher", "concept_embeddings"))
+        return cls(
+            train, rest["train_labels"], test, rest["test_labels"], list(rest["classes"]), teacher, concepts, texts
+        )
+
+    @property
+    def teaching(self) -> dict[str, Any]:
+        return {"teacher": self.teacher, "concepts": self.concepts, "concept_embeddings": self.texts}

@@ -1,0 +1,96 @@
+"""Embedding on the CPU beside a plain PyTorch loop, decoding included. The two take turns, as machines drift.
+
+    python benchmarks/embedding.py DATA
+
+The time for all of CIFAR-100 is extrapolated from samples.
+"""
+
+import io
+import os
+import tarfile
+from dataclasses import replace
+
+import numpy as np
+import open_clip
+import pyarrow.parquet as pq
+import torch
+from common import data, timed
+from PIL import Image
+
+from cbmflow.audit.fidelity import centred_cosine
+from cbmflow.encoders.image import Encoder, reduced_precision
+from cbmflow.encoders.spec import resolve
+from cbmflow.flows.precision import JPEG_HEADROOM
+
+TURNS, BATCH = 3, 32
+CIFAR_IMAGES = 60_000
+# What the run in docs/benchmarks.md chose: the backbone in fp32, and the teacher reduced, on this many images.
+TEACHER_IMAGES = 10_000
+
+
+def compare(name: str, images: list[bytes], precisions: list[str]) -> dict[str, float]:
+    """Images a second, for the plain loop and at each precision."""
+    model, _, transform = open_clip.create_model_and_transforms(f"{name}-quickgelu", pretrained="openai")
+    model.eval()
+
+    @torch.inference_mode()
+    def plain(some: list[bytes]) -> np.ndarray:
+        return model.encode_image(
+            torch.stack([transform(Image.open(io.BytesIO(i)).convert("RGB")) for i in some])
+        ).numpy()
+
+    spec = replace(resolve(f"open_clip:{name}/openai", "backbone.model"), jpeg_headroom=JPEG_HEADROOM)
+    encoders = {precision: Encoder(replace(spec, precision=precision)) for precision in precisions}
+    for encoder in encoders.values():
+        list(encoder.embed_all(images[:BATCH]))
+    plain(images[:2])
+    seconds, features, exact = dict.fromkeys(["plain", *encoders], 0.0), {}, []
+    for turn in range(TURNS):
+        took, batch = timed(plain, images[turn * BATCH :][:BATCH])
+        seconds["plain"] += took / BATCH
+        exact.append(batch)
+        for precision, encoder in encoders.items():
+            took, batches = timed(list, encoder.embed_all(images))
+            seconds[precision] += took / len(images)
+            features[precision] = np.concatenate(batches)[: TURNS * BATCH]
+    rates = {key: TURNS / value for key, value in seconds.items()}
+    for precision in encoders:
+        print(
+            f"  {name:9} {precision}  {rates[precision]:5.1f} images a second, plain {rates['plain']:4.1f}, ratio "
+            f"{rates[precision] / rates['plain']:.1f}, cosine {centred_cosine(features[precision], np.vstack(exact)):.4f}"
+        )
+    return rates
+
+
+def enlarged(photo: bytes) -> bytes:
+    """12 megapixels, with the grain that makes a camera's file about 2.5 MB."""
+    pixels = np.asarray(Image.open(io.BytesIO(photo)).convert("RGB").resize((4032, 3024)), dtype=np.int16)
+    pixels = pixels + np.random.default_rng(0).integers(-6, 7, (3024, 4032, 1), dtype=np.int16)
+    Image.fromarray(pixels.clip(0, 255).astype(np.uint8)).save(out := io.BytesIO(), "JPEG", quality=90)
+    return out.getvalue()
+
+
+def main() -> None:
+    os.environ["CUDA_VISIBLE_DEVICES"] = ""
+    reduced = reduced_precision() or "fp32"
+    with tarfile.open(data("flowers.tar")) as archive:
+        members = [member for member in archive if member.name.endswith(".jpg")][::11][:192]
+        photos = [archive.extractfile(member).read() for member in members]
+    print("The default backbone on flower photos (target: 2, aim: 4)")
+    compare("ViT-B-32", photos, sorted({"fp32", reduced}))
+    print("The same on 12-megapixel JPEGs")
+    compare("ViT-B-32", [enlarged(photo) for photo in photos[::8]] * 4, [reduced])
+
+    print("CIFAR-100")
+    rows = pq.ParquetFile(min(data("cifar100").glob("train-*.parquet"))).read_row_group(0).to_pylist()[: TURNS * BATCH]
+    images = [row["image"]["bytes"] for row in rows]
+    backbone, teacher = compare("RN50", images, ["fp32"]), compare("ViT-B-16", images, [reduced])
+    plain = CIFAR_IMAGES / backbone["plain"] + CIFAR_IMAGES / teacher["plain"]
+    ours = CIFAR_IMAGES / backbone["fp32"] + TEACHER_IMAGES / teacher[reduced]
+    print(
+        f"  all of it: {ours / 60:.0f} minutes, plain {plain / 60:.0f}, ratio {plain / ours:.1f} (target: 4, aim: 10)"
+    )
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,96 @@
+"""Run a network on the CPU through OpenVINO."""
+
+import io
+import logging
+import os
+import threading
+import warnings
+from collections.abc import Sequence
+from contextlib import suppress
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import torch
+
+from cbmflow import files
+
+log = logging.getLogger("cbmflow")
+
+# Every batch is padded to this size, so that an image's embedding does not depend on its company.
+_BATCH = 8
+_PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
+_LEAST_COSINE = {"fp32": 0.9999, "bf16": 0.9}
+
+
+def has_bf16() -> bool:
+    import openvino
+
+    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+
+
+def cache_folder() -> Path:
+    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cbmflow" / "compiled"
+
+
+class CpuRuntime:
+    def __init__(self, compiled: Any) -> None:
+        import openvino
+
+        self._queue = openvino.AsyncInferQueue(compiled)
+        self._queue.set_callback(lambda request, out: np.copyto(out, request.get_output_tensor().data))
+        self._width = compiled.output().shape[1]
+        self._lock = threading.Lock()
+        self.batch_size = 2 * _BATCH * len(self._queue)
+
+    def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        padded = [*views, *[views[0]] * (-len(views) % _BATCH)]
+        features = np.empty((len(padded), self._width), dtype=np.float32)
+        with self._lock:
+            for start in range(0, len(padded), _BATCH):
+                self._queue.start_async([np.stack(padded[start : start + _BATCH])], features[start : start + _BATCH])
+            self._queue.wait_all()
+        return features[: len(views)]
+
+
+def compile_network(network: torch.nn.Module, view: np.ndarray, precision: str, key: str) -> CpuRuntime | None:
+    """`network` takes a batch of byte images like `view`. None if it does not convert, or then computes other values.
+
+    The compiled model is kept on disk under `key`, which must stand for the network.
+    """
+    import openvino
+
+    core = openvino.Core()
+    settings = {
+        "INFERENCE_PRECISION_HINT": _PRECISIONS[precision],
+        "PERFORMANCE_HINT": "THROUGHPUT",
+        "ENABLE_CPU_PINNING": False,
+    }
+    machine = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    path = cache_folder() / f"{key}-{files.digest(openvino.__version__, machine, settings, _BATCH)[:12]}.blob"
+    trial = torch.from_numpy(np.stack([view, 255 - view.transpose(1, 0, 2).reshape(view.shape)]))
+    with torch.no_grad():
+        expected = network(trial)
+
+    def checked(compiled: Any) -> CpuRuntime:
+        runtime = CpuRuntime(compiled)
+        cosine = torch.cosine_similarity(torch.from_numpy(runtime(list(trial.numpy()))), expected).min()
+        if not cosine >= _LEAST_COSINE[precision]:
+            raise RuntimeError(f"its output has a cosine of only {cosine:.4f} to PyTorch's")
+        return runtime
+
+    with suppress(OSError, RuntimeError):  # not there yet, or damaged
+        return checked(core.import_model(io.BytesIO(path.read_bytes()), "CPU", settings))
+    try:
+        with warnings.catch_warnings(action="ignore"):
+            example = trial.flip(1).repeat(_BATCH // 2, 1, 1, 1)  # not the trial, which a trace could memorise
+            traced = torch.jit.trace(network, example, check_trace=False)
+            model = openvino.convert_model(traced, example_input=example, input=[list(example.shape)])
+        compiled = core.compile_model(model, "CPU", settings)
+        runtime = checked(compiled)
+    except Exception as error:  # tracing runs the network's own code, which may raise anything
+        log.info("Using PyTorch, as OpenVINO cannot run this network: %s", str(error).strip().partition("\n")[0])
+        return None
+    with suppress(OSError):  # a full or read-only disk only costs the next start a few seconds
+        files.write(path, compiled.export_model().getvalue())
+    return runtime

@@ -1,0 +1,63 @@
+"""Run a network through PyTorch: on a GPU, or on a CPU when it does not convert."""
+
+import logging
+from collections.abc import Callable, Sequence
+from contextlib import AbstractContextManager
+
+import numpy as np
+import torch
+
+from cbmflow.errors import CbmflowError
+
+log = logging.getLogger("cbmflow")
+
+
+def exact_convolutions() -> AbstractContextManager[None]:
+    """cuDNN otherwise rounds them to TF32, and chooses among methods that differ in their results."""
+    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+
+class TorchRuntime:
+    """`network` takes a batch of byte images."""
+
+    def __init__(self, network: torch.nn.Module, device: torch.device, half: bool) -> None:
+        self._network = network
+        self._compiled: Callable[[torch.Tensor], torch.Tensor] | None = None
+        self._device, self._half = device, half
+        # On a CPU, one batch of a large network should still take only seconds.
+        small = sum(p.numel() for p in network.parameters()) < 150e6
+        self.batch_size = {"cpu": 16 if small else 4, "cuda": 256}.get(device.type, 64)
+
+    def compile(self) -> None:
+        if self._device.type == "cuda" and self._compiled is None:
+            self._compiled = torch.compile(self._network, dynamic=False)
+
+    def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        batches, done = [], 0
+        while done < len(views):
+            some = views[done : done + self.batch_size]
+            try:
+                batches.append(self._run(some))
+                done += len(some)
+            except torch.OutOfMemoryError:
+                if len(some) == 1:
+                    raise CbmflowError(
+                        "The GPU has no memory for even one image. Free some, or use the CPU by setting "
+                        "CUDA_VISIBLE_DEVICES to nothing."
+                    ) from None
+                self.batch_size = len(some) // 2
+        return np.concatenate(batches)
+
+    @torch.inference_mode()
+    def _run(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        staged = torch.empty((len(views), *views[0].shape), dtype=torch.uint8, pin_memory=self._device.type == "cuda")
+        np.stack(views, out=staged.numpy())
+        pixels = staged.to(self._device, non_blocking=staged.is_pinned())
+        with exact_convolutions(), torch.autocast(self._device.type, torch.float16, enabled=self._half):
+            if self._compiled and len(views) == self.batch_size:
+                try:
+                    return self._compiled(pixels).float().cpu().numpy()
+                except torch._dynamo.exc.TorchDynamoException as error:
+                    log.info("Going on without compiling the network: %s", str(error).partition("\n")[0])
+                    self._compiled = self._network
+            return self._network(pixels).float().cpu().numpy()

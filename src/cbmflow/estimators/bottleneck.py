@@ -1,0 +1,168 @@
+"""``cbmflow.ConceptBottleneck``"""
+
+from collections.abc import Iterator, Sequence
+from typing import Any, Literal, Self
+
+import numpy as np
+from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.utils.validation import check_is_fitted
+
+from cbmflow.concepts import filters
+from cbmflow.estimators.head import ClassWeight, SparseHead
+from cbmflow.estimators.inputs import as_labels, as_matrix, check_finite, finite_blocks
+from cbmflow.matrices import Matrix, Subset, UnitRows
+from cbmflow.method import adam, projection
+from cbmflow.method.algebra import choose_device
+from cbmflow.method.layer import HELD_OUT_ROWS, ConceptLayer, Lessons, standardise
+
+Cutoff = float | Literal["auto"]
+_LEAST_TEACHER_ROWS = 10
+
+
+class ConceptBottleneck(ClassifierMixin, BaseEstimator):
+    """A label-free concept bottleneck model, on embeddings that you already have.
+
+    Parameters
+    ----------
+    nec, lam, alpha, refit, class_weight : as for `SparseHead`.
+    layer : ``"fast"``, or ``"adam"`` for the paper's way of training the concept layer.
+    steps, enough_agreement : the most cos-cubed steps of the fast layer, and the held-out agreement that ends them.
+    presence, agreement : the cutoffs of filters 4 and 5, or ``"auto"``.
+
+    Attributes
+    ----------
+    concepts_, agreement_ : the names that the filters kept, and each one's held-out agreement with CLIP.
+    dropped_ : for every other name, the filter, score and threshold.
+    coef_ : (K, kept); intercept_ : (K,); classes_ : (K,)
+    head_ : the fitted `SparseHead`, with its gap and its curve.
+    """
+
+    def __init__(
+        self,
+        nec: float = 10,
+        *,
+        lam: float | None = None,
+        alpha: float = 0.99,
+        refit: bool = True,
+        class_weight: ClassWeight = None,
+        layer: Literal["fast", "adam"] = "fast",
+        steps: int = 200,
+        enough_agreement: float = 0.85,
+        presence: Cutoff = "auto",
+        agreement: Cutoff = "auto",
+        seed: int = 0,
+        device: str | None = None,
+    ) -> None:
+        self.nec = nec
+        self.lam = lam
+        self.alpha = alpha
+        self.refit = refit
+        self.class_weight = class_weight
+        self.layer = layer
+        self.steps = steps
+        self.enough_agreement = enough_agreement
+        self.presence = presence
+        self.agreement = agreement
+        self.seed = seed
+        self.device = device
+
+    @classmethod
+    def paper(cls, **settings: Any) -> Self:
+        """The paper's recipe: Adam, its cutoffs and the plain elastic net."""
+        cutoffs = {"presence": filters.PAPER_PRESENCE, "agreement": filters.PAPER_AGREEMENT}
+        return cls(**{"layer": "adam", "refit": False, **cutoffs, **settings})
+
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        *,
+        teacher: Any,
+        concepts: Sequence[str],
+        concept_embeddings: Any,
+        validation: tuple[Any, Any] | None = None,
+    ) -> Self:
+        """`X` is (N, d) backbone features, and `teacher` (n, e) the CLIP embeddings of its first n rows.
+
+        `concept_embeddings` is (M, e), a row for each of `concepts`. A fifth of the teacher's rows, at most 2,000, is
+        held out to measure agreement. `validation` is for the head: features and their labels.
+        """
+        self._head().check_settings()
+        features = check_finite(as_matrix(X, "X"), "X")
+        as_labels(y, features.shape[0])
+        images = check_finite(as_matrix(teacher, "teacher"), "teacher")
+        texts = check_finite(as_matrix(concept_embeddings, "concept_embeddings", images.shape[1]), "concept_embeddings")
+        names, taught = [str(name) for name in concepts], images.shape[0]
+        if not len(set(names)) == len(names) == texts.shape[0]:
+            raise ValueError(
+                f"concepts has {len(names)} names, {len(set(names))} of them distinct, and concept_embeddings has "
+                f"{texts.shape[0]} rows. Give each row a name of its own."
+            )
+        if not _LEAST_TEACHER_ROWS <= taught <= features.shape[0]:
+            raise ValueError(
+                f"teacher has {taught} rows. Give it the first rows of X: from {_LEAST_TEACHER_ROWS} to all "
+                f"{features.shape[0]}."
+            )
+        order = np.random.default_rng(self.seed).permutation(taught)
+        held, rest = map(np.sort, np.split(order, [min(taught // 5, HELD_OUT_ROWS)]))
+        embeddings, images = UnitRows(texts)[:], UnitRows(images)
+
+        dropped = filters.absent(names, Subset(images, rest), embeddings, self.presence)
+        present = self._left(names, dropped)
+        lessons = Lessons(
+            Subset(features, rest), Subset(images, rest), features[held], images[held], embeddings[present]
+        )
+        layer, names = self.fit_layer(features, lessons), [names[j] for j in present]
+        dropped |= filters.inexpressible(names, layer.agreement, self.agreement)
+        kept = self._left(names, dropped)
+        self.dropped_ = dropped
+        return self.fit_head(features, y, layer.select(kept), [names[j] for j in kept], validation)
+
+    def _left(self, names: list[str], dropped: filters.Drops) -> list[int]:
+        if left := [j for j, name in enumerate(names) if name not in dropped]:
+            return left
+        last = dropped[names[0]]
+        best = max(dropped[name].score for name in names)
+        raise ValueError(
+            f"No concept is left: the best has {last.filter} {best:.3f}, under {last.threshold:.3f}. Check that the "
+            f"teacher's rows are the first rows of X, or lower {last.filter}."
+        )
+
+    def fit_layer(self, features: Matrix, lessons: Lessons) -> ConceptLayer:
+        """The first half of `fit`, which is given no label. The layer is standardised over `features`."""
+        if self.layer not in ("fast", "adam"):
+            raise ValueError(f"layer must be 'fast' or 'adam', not {self.layer!r}.")
+        device = choose_device(self.device)
+        if self.layer == "adam":
+            weight = adam.fit(lessons, self.seed, device)
+        else:
+            weight = projection.fit(lessons, self.steps, self.enough_agreement, self.seed, device)
+        return standardise(weight, features, lessons)
+
+    def fit_head(
+        self, features: Matrix, y: Any, layer: ConceptLayer, concepts: list[str], validation: tuple[Any, Any] | None
+    ) -> Self:
+        """The second half of `fit`, which leaves `layer` as it is."""
+        self.head_ = self._head().fit(features, y, validation, layer)
+        self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
+        self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
+        self.n_features_in_ = features.shape[1]
+        return self
+
+    def _head(self) -> SparseHead:
+        shared = ("nec", "lam", "alpha", "refit", "class_weight", "seed", "device")
+        return SparseHead(**{name: getattr(self, name) for name in shared})
+
+    def transform(self, X: Any) -> np.ndarray:
+        """Concept activations (N, kept), in deviations from the training mean."""
+        return np.concatenate(list(self._activations(X)))
+
+    def predict(self, X: Any) -> np.ndarray:
+        return np.concatenate([self.head_.predict(z) for z in self._activations(X)])
+
+    def predict_proba(self, X: Any) -> np.ndarray:
+        return np.concatenate([self.head_.predict_proba(z) for z in self._activations(X)])
+
+    def _activations(self, X: Any) -> Iterator[np.ndarray]:
+        check_is_fitted(self, "coef_")
+        return map(self.layer_.transform, finite_blocks(as_matrix(X, "X", self.n_features_in_), "X"))

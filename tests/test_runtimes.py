@@ -1,0 +1,127 @@
+"""Small networks with random weights, since what is tested is how a network is run."""
+
+import copy
+import io
+from dataclasses import replace
+
+import numpy as np
+import pytest
+import torch
+from PIL import Image
+from torchvision import transforms
+
+from cbmflow.audit.fidelity import centred_cosine
+from cbmflow.data.sample import SIGNS, draw_scene
+from cbmflow.encoders import cpu, image
+from cbmflow.encoders.image import Encoder
+from cbmflow.encoders.plain import TorchRuntime
+from cbmflow.encoders.spec import EncoderSpec
+
+SPEC = EncoderSpec("tiny", "timm", "tiny", "", "", "", "", {})
+STEPS = [
+    transforms.Resize(64),
+    transforms.CenterCrop(64),
+    transforms.ToTensor(),
+    transforms.Normalize([0.5] * 3, [0.3] * 3),
+]
+SCENES = [draw_scene(sign, np.random.default_rng(n)) for n in range(9) for sign in SIGNS.values()]
+
+
+@pytest.fixture(autouse=True)
+def own_cache(tmp_path, monkeypatch):
+    monkeypatch.setenv("XDG_CACHE_HOME", str(tmp_path))
+
+
+def tiny(*extra, device="cpu", **spec):
+    torch.manual_seed(0)
+    layers = torch.nn.Conv2d(3, 16, 8, 8), torch.nn.ReLU(), torch.nn.Flatten(), torch.nn.Linear(1024, 24)
+    return Encoder(replace(SPEC, **spec), (torch.nn.Sequential(*layers, *extra), transforms.Compose(STEPS))).to(device)
+
+
+def embed(encoder):
+    return np.concatenate(list(encoder.embed_all(SCENES)))
+
+
+def reference(encoder):
+    return encoder(torch.stack([transforms.Compose(STEPS)(scene) for scene in SCENES]).to(encoder.device)).cpu().numpy()
+
+
+def test_a_compiled_model_is_kept_and_a_damaged_one_rebuilt(monkeypatch):
+    import openvino
+
+    conversions, convert = [], openvino.convert_model
+    monkeypatch.setattr(openvino, "convert_model", lambda *a, **k: conversions.append(1) or convert(*a, **k))
+    expected = reference(tiny())
+    for damage, total in [(False, 1), (True, 1), (False, 2)]:
+        encoder = tiny()
+        np.testing.assert_allclose(embed(encoder), expected, atol=1e-5)
+        assert isinstance(encoder.runtime(), cpu.CpuRuntime) and len(conversions) == total
+        (blob,) = cpu.cache_folder().iterdir()
+        if damage:
+            blob.write_bytes(blob.read_bytes()[:-999])
+    np.testing.assert_allclose(embed(copy.deepcopy(encoder)), expected, atol=1e-5)
+
+
+class ThroughNumpy(torch.nn.Module):
+    """Tracing takes its output for a constant."""
+
+    def forward(self, x):
+        return x + torch.from_numpy(np.sort(x.numpy(), axis=1))
+
+
+class Unsupported(torch.nn.Module):
+    def forward(self, x):
+        return torch.special.i0e(x)
+
+
+@pytest.mark.parametrize("odd", [ThroughNumpy(), Unsupported()])
+def test_a_network_that_does_not_convert_runs_in_pytorch(odd):
+    encoder = tiny(odd)
+    np.testing.assert_allclose(embed(encoder), reference(encoder), atol=1e-5)
+    assert isinstance(encoder.runtime(), TorchRuntime)
+
+
+def test_bf16_does_not_depend_on_the_batch_and_gives_way_to_fp32(monkeypatch):
+    if not cpu.has_bf16():
+        pytest.skip("this CPU has no bfloat16")
+    encoder = tiny(precision="bf16")
+    features, exact = embed(encoder), reference(encoder)
+    assert centred_cosine(features, exact) > 0.999 and abs(features - exact).max() > 1e-4
+    np.testing.assert_array_equal(encoder.embed([encoder.view(SCENES[13])])[0], features[13])
+    monkeypatch.setattr(cpu, "has_bf16", lambda: False)
+    np.testing.assert_allclose(embed(tiny(precision="bf16")), exact, atol=1e-5)
+
+
+def test_a_large_jpeg_is_decoded_small_and_upright():
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    SCENES[0].resize((2000, 1200)).save(file := io.BytesIO(), "JPEG", exif=exif, quality=95)
+    quick, full = tiny(jpeg_headroom=1.5), tiny()
+    assert (quick.open(file.getvalue()).size, full.open(file.getvalue()).size) == ((150, 250), (1200, 2000))
+    assert abs(quick.view(file.getvalue()).astype(int) - full.view(file.getvalue())).mean() < 2
+
+
+@pytest.mark.cuda
+def test_cuda_runs_in_half_precision_compiled_or_not():
+    encoder = tiny(device="cuda", precision="fp16")
+    encoder.runtime().batch_size = 16
+    exact = reference(encoder)
+    np.testing.assert_allclose(embed(tiny(device="cuda")), exact, atol=1e-5)
+    assert 1e-5 < abs(embed(encoder) - exact).max() < 1e-2
+    encoder.expect(image.COMPILE_FROM_IMAGES)
+    assert abs(embed(encoder) - exact).max() < 1e-2
+    assert torch._dynamo.utils.counters["stats"]["unique_graphs"]
+
+
+class Greedy(torch.nn.Module):
+    def forward(self, x):
+        torch.empty(len(x), torch.cuda.mem_get_info()[1] // 10, dtype=torch.uint8, device=x.device)
+        return x
+
+
+@pytest.mark.cuda
+def test_the_batch_shrinks_when_the_gpu_runs_out_of_memory():
+    encoder = tiny(Greedy(), device="cuda")
+    np.testing.assert_allclose(embed(encoder), reference(tiny()), atol=1e-4)
+    assert encoder.runtime().batch_size < 10
+    torch.cuda.empty_cache()
