@@ -2,6 +2,7 @@ seed: 0
 runner: local
 data:
   path:
+  label:
   val: 0.15
   test: 0.15
   copies: similar
@@ -22,15 +23,22 @@ filters:
   agreement: auto
 backbone:
   model: open_clip:ViT-B-32/openai
+  precision: auto
 teacher:
   model: open_clip:ViT-B-32/openai
+  precision: auto
   template: '{}'
+  min_gain: 0.01
 layer:
+  recipe: fast
   steps: 200
   enough_agreement: 0.85
 head:
   nec: 10
+  lam:
   alpha: 0.99
+  refit: true
+  class_weight:
 audit:
   examples: 4
   lime_samples: 160

@@ -8,11 +8,11 @@ one validates, and the rest train. A CLIP model is its own teacher, and any othe
 
 import argparse
 import json
-import time
 from collections import defaultdict
 
 import numpy as np
 
+from cbmflow import ConceptBottleneck
 from cbmflow.concepts import filters
 from cbmflow.concepts.questions import words
 from cbmflow.concepts.sources import Concept
@@ -20,8 +20,8 @@ from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec, resolve
 from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings, unit
-from cbmflow.method.head import fit_dense_probe, fit_head
-from cbmflow.method.projection import fit_concept_layer
+from cbmflow.method.layer import Lessons
+from cbmflow.method.probe import fit_dense_probe
 from cbmflow.params import FilterParams
 from cbmflow.stores.database import Database, shard_bytes
 from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
@@ -31,22 +31,16 @@ NECS = (5, 10, 20)
 ENOUGH = (0.85, 1.0)
 
 
-def embeddings(workspace: Workspace, spec: EncoderSpec, hashes: list[str]) -> tuple[np.ndarray, float]:
-    """Features, kept in the workspace's store, and the images embedded a second."""
-    encoder, database = shared_encoder(spec), Database(workspace)
-
-    def embed(some: list[str]) -> np.ndarray:
-        return encoder.embed([encoder.view(workspace.snapshot.image(sha256)) for sha256 in some])
-
+def embeddings(workspace: Workspace, spec: EncoderSpec, hashes: list[str]) -> np.ndarray:
+    """Features in fp32, kept in the workspace's store."""
+    database = Database(workspace)
     if missing := database.missing(spec.fingerprint, hashes):
+        batches = shared_encoder(spec).embed_all(map(workspace.snapshot.file, missing))
         shard = workspace.cache / "benchmark.parquet"
-        shard.write_bytes(shard_bytes(spec.fingerprint, missing, embed(missing)))
+        shard.write_bytes(shard_bytes(spec.fingerprint, missing, np.concatenate(list(batches))))
         database.load_shard(shard)
         shard.unlink()
-    embed(hashes[:16])
-    started = time.perf_counter()
-    rate = len(embed(hashes[:64])) / (time.perf_counter() - started)
-    return database.embeddings(spec.fingerprint, hashes), rate
+    return database.embeddings(spec.fingerprint, hashes)
 
 
 def concept_texts(workspace: Workspace, teacher: EncoderSpec, classes: list[str]) -> np.ndarray:
@@ -66,18 +60,21 @@ def cross_validate(x: np.ndarray, clip: np.ndarray, y: np.ndarray, texts: np.nda
     for k, scored in enumerate(folds):
         val = folds[(k + 1) % FOLDS]
         train = np.setdiff1d(np.arange(len(y)), np.concatenate([scored, val]))
-        scores["dense"].append(fit_dense_probe((x[train], y[train]), (x[val], y[val])).accuracy(x[scored], y[scored]))
-        absent = filters.absent(names, filters.presence(clip[train], texts), "auto")
-        present = texts[[name not in absent for name in names]]
+        fitting, held_out = (x[train], y[train]), (x[val], y[val])
+        coef, intercept = fit_dense_probe(fitting, held_out)
+        scores["dense"].append(np.mean((x[scored] @ coef.T + intercept).argmax(axis=1) == y[scored]))
+        absent = filters.absent(names, clip[train], texts, "auto")
+        lessons = Lessons(x[train], clip[train], x[val], clip[val], texts[[name not in absent for name in names]])
         for enough in ENOUGH:
-            layer = fit_concept_layer(x[train], clip[train], x[val], clip[val], present, enough=enough)
-            weak = filters.inexpressible(names[: len(present)], layer.agreement, "auto")
-            layer = layer.select([j for j in range(len(present)) if names[j] not in weak])
-            z = layer.transform(x)
-            scores[f"stop {enough}: agreement"].append(layer.agreement.mean())
+            layer = ConceptBottleneck(enough_agreement=enough).fit_layer(x[train], lessons)
+            weak = filters.inexpressible(names[: len(lessons.texts)], layer.agreement, "auto")
+            kept = [j for j in range(len(lessons.texts)) if names[j] not in weak]
+            scores[f"stop {enough}: agreement"].append(layer.agreement[kept].mean())
             for nec in NECS:
-                head = fit_head((z[train], y[train]), (z[val], y[val]), nec).solution
-                scores[f"stop {enough}: NEC {nec}"].append(head.accuracy(z[scored], y[scored]))
+                model = ConceptBottleneck(nec).fit_head(
+                    *fitting, layer.select(kept), [names[j] for j in kept], held_out
+                )
+                scores[f"stop {enough}: NEC {nec}"].append(model.score(x[scored], y[scored]))
     return {name: round(float(np.mean(values)), 3) for name, values in scores.items()}
 
 
@@ -96,10 +93,10 @@ def main() -> None:
         backbone = resolve(name, "backbone.model")
         own = backbone.library == "open_clip"
         teacher = backbone if own else resolve(workspace.params_file().params().teacher.model, "teacher.model")
-        x, rate = embeddings(workspace, backbone, hashes)
-        clip = unit(x if own else embeddings(workspace, teacher, hashes)[0])
+        x = embeddings(workspace, backbone, hashes)
+        clip = unit(x if own else embeddings(workspace, teacher, hashes))
         scores = cross_validate(x, clip, y, concept_texts(workspace, teacher, dataset.classes))
-        print(f"{name}: {rate:.1f} images a second, {scores}", flush=True)
+        print(f"{name}: {scores}", flush=True)
 
 
 if __name__ == "__main__":

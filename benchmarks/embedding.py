@@ -55,9 +55,10 @@ def compare(name: str, images: list[bytes], precisions: list[str]) -> dict[str, 
             features[precision] = np.concatenate(batches)[: TURNS * BATCH]
     rates = {key: TURNS / value for key, value in seconds.items()}
     for precision in encoders:
+        cosine = centred_cosine(features[precision], np.vstack(exact))
         print(
             f"  {name:9} {precision}  {rates[precision]:5.1f} images a second, plain {rates['plain']:4.1f}, ratio "
-            f"{rates[precision] / rates['plain']:.1f}, cosine {centred_cosine(features[precision], np.vstack(exact)):.4f}"
+            f"{rates[precision] / rates['plain']:.1f}, cosine {cosine:.4f}"
         )
     return rates
 

@@ -44,7 +44,7 @@ class Embedder:
     ) -> Taught:
         """Run the teacher on ever more of `train`, until doubling them again would gain too little agreement.
 
-        Both lists are in the order of their hashes, so their starts are random samples that change little with the data.
+        Both lists are in the order of their hashes, so their starts are random samples that an update barely moves.
         """
 
         def first(count: int) -> Taught:

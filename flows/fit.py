@@ -38,7 +38,7 @@ def fit(
     train, val = ingested.splits["train"], ingested.splits["val"]
     hashes = {split: [item.sha256 for item in dataset.split(split)] for split in ("train", "val")}
 
-    backbone, compared = precisions.backbone(encoders[0], params.backbone.precision)
+    backbone, compared = precisions.backbone(encoders[0], params.backbone.precision, encoders[1], worded.texts)
     embedder.embed(backbone, [item.sha256 for item in dataset.images])
     teacher = precisions.teacher(encoders[1], params.teacher.precision, backbone, worded.texts)
     taught = embedder.teach(backbone, teacher, hashes["train"], hashes["val"], worded.texts, params)

@@ -7,7 +7,7 @@ import numpy as np
 
 from cbmflow.audit import fidelity
 from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.image import reduced_precision
+from cbmflow.encoders.image import reduced_precision, shared_encoder
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.flows.embedding import Embedder
 from cbmflow.stores.database import Database
@@ -16,7 +16,8 @@ from cbmflow.tasks.cache import File, log
 from cbmflow.tasks.filter import read_texts
 
 JPEG_HEADROOM = 1.5
-LEAST_IMAGES = 64
+LEAST_IMAGES = 100
+"""In training and in validation: fewer decisions cannot show that 99% of them stand."""
 _COMPARED = 96
 _TEACHER_COMPARED = 192
 _PILOT = 1000
@@ -26,24 +27,31 @@ Check = Callable[[EncoderSpec, EncoderSpec], tuple[bool, dict[str, float]]]
 
 @dataclass(frozen=True)
 class Precisions:
-    """Only training images are looked at."""
+    """No test image is looked at."""
 
     embedder: Embedder
     dataset: Dataset
 
-    def backbone(self, spec: EncoderSpec, setting: str) -> tuple[EncoderSpec, list[str]]:
+    def backbone(
+        self, spec: EncoderSpec, setting: str, teacher: EncoderSpec, texts: File
+    ) -> tuple[EncoderSpec, list[str]]:
         """The spec to use and, if its precision is reduced, the images that are embedded in fp32 as well."""
         pilot = self.dataset.split("train")[:_PILOT]
         hashes = [item.sha256 for item in pilot]
 
         def check(reduced: EncoderSpec, exact: EncoderSpec) -> tuple[bool, dict[str, float]]:
             rough, true = (self._features(each, hashes[:_COMPARED]) for each in (reduced, exact))
-            cosine = fidelity.centred_cosine(rough, true)
-            if cosine < fidelity.LEAST_COSINE:
-                return False, {"cosine": cosine}
+            figures = {"cosine": fidelity.centred_cosine(rough, true)}
+            if spec.fingerprint == teacher.fingerprint:
+                figures["agreement_lost"] = fidelity.agreement_lost(rough, rough, true, self._texts(texts))
+            if (
+                figures["cosine"] < fidelity.LEAST_COSINE
+                or figures.get("agreement_lost", 0) > fidelity.MOST_AGREEMENT_LOST
+            ):
+                return False, figures
             labels = np.unique([item.label for item in pilot], return_inverse=True)[1]
             same = fidelity.same_pilot_decisions(self._features(reduced, hashes), labels, true - rough)
-            return same >= fidelity.LEAST_SAME_DECISIONS, {"cosine": cosine, "same_pilot_decisions": same}
+            return same >= fidelity.LEAST_SAME_DECISIONS, figures | {"same_pilot_decisions": same}
 
         spec, frozen = self._settle("backbone", spec, setting, check, hashes[:_COMPARED])
         if spec.precision == "fp32":
@@ -70,6 +78,9 @@ class Precisions:
         workspace.freeze(key, frozen.model_copy(update=change))
         return passed
 
+    def _can_tell(self) -> bool:
+        return min(self.dataset.counts()[split] for split in ("train", "val")) >= LEAST_IMAGES
+
     def _key(self, role: str, spec: EncoderSpec) -> str:
         # A check on the built-in sample says nothing about the user's images.
         return f"{role}-{spec.plain.fingerprint}" + "-sample" * self.dataset.synthetic
@@ -81,12 +92,13 @@ class Precisions:
 
         def check(reduced: EncoderSpec, exact: EncoderSpec) -> tuple[bool, dict[str, float]]:
             features, rough, true = (self._features(each, hashes) for each in (backbone, reduced, exact))
-            if not np.isfinite(rough).all():
-                return False, {}
-            lost = fidelity.agreement_lost(features, rough, true, read_texts(self.embedder.workspace, texts))
+            lost = fidelity.agreement_lost(features, rough, true, self._texts(texts))
             return lost <= fidelity.MOST_AGREEMENT_LOST, {"agreement_lost": lost}
 
         return self._settle("teacher", spec, setting, check, [])[0]
+
+    def _texts(self, texts: File) -> np.ndarray:
+        return read_texts(self.embedder.workspace, texts)
 
     def _features(self, spec: EncoderSpec, hashes: Sequence[str]) -> np.ndarray:
         self.embedder.embed(spec, hashes)
@@ -103,16 +115,22 @@ class Precisions:
                 frozen = Frozen(model=spec.name)  # keep what is embedded already
             elif setting == "fp32":
                 return replace(spec, jpeg_headroom=JPEG_HEADROOM), frozen
-            elif self.dataset.counts()["train"] >= LEAST_IMAGES and (precision := reduced_precision()):
-                exact = replace(spec, jpeg_headroom=JPEG_HEADROOM)
-                passed, figures = check(replace(exact, precision=precision), exact)
-                figures = {name: round(value, 4) for name, value in figures.items()}
-                shown = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in figures.items())
-                log.info(
-                    "As the %s, %s %s in %s (%s)", role, spec.name, "passes" if passed else "fails", precision, shown
-                )
-                outcome = {"precision": precision, "compared": compared, "on_trial": bool(compared)} if passed else {}
-                frozen = frozen.model_copy(update={"check": figures, **outcome})
+            elif self._can_tell() and (precision := reduced_precision()):
+                frozen = _tried(role, replace(spec, jpeg_headroom=JPEG_HEADROOM, precision=precision), check, compared)
             workspace.freeze(key, frozen)
         precision = "fp32" if setting == "fp32" else frozen.precision
         return replace(spec, precision=precision, jpeg_headroom=frozen.jpeg_headroom), frozen
+
+
+def _tried(role: str, reduced: EncoderSpec, check: Check, compared: list[str]) -> Frozen:
+    frozen = Frozen(model=reduced.name, jpeg_headroom=reduced.jpeg_headroom)
+    if shared_encoder(reduced).runtime().precision != reduced.precision:
+        return frozen
+    passed, figures = check(reduced, replace(reduced, precision="fp32"))
+    figures = {name: round(value, 4) for name, value in figures.items()}
+    shown = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in figures.items())
+    log.info(
+        "As the %s, %s %s in %s (%s)", role, reduced.name, "passes" if passed else "fails", reduced.precision, shown
+    )
+    outcome = {"precision": reduced.precision, "compared": compared, "on_trial": bool(compared)} if passed else {}
+    return frozen.model_copy(update={"check": figures, **outcome})

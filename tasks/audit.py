@@ -74,6 +74,7 @@ def audit(
         precision=backbone.precision,
         same_decisions=same_decisions,
         curve=trained.curve,
+        converged=trained.converged,
     )
     predictions = [
         item.model_dump(include={"path", "sha256", "label"}) | {"predicted": d.label, "probability": d.probability}

@@ -30,6 +30,7 @@ class Trained(BaseModel):
     files: dict[str, File]
     diagnostics: dict[str, float]
     curve: list[CurvePoint]
+    converged: bool
 
 
 @contextmanager
@@ -81,6 +82,7 @@ def train_head(
         files={name: File.write(workspace, folder / name, data) for name, data in contents.items()},
         diagnostics=accuracies | {"head_lambda": head.lam_, "head_ridge": head.ridge_, "head_gap": head.gap_},
         curve=head.curve_,
+        converged=head.converged_,
     )
 
 

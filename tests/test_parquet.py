@@ -71,6 +71,13 @@ def test_what_is_ambiguous_or_damaged_is_named(tmp_path, images):
         list_data(tmp_path)
     with pytest.raises(UserError, match="no class name for label"):
         list_data(tmp_path / "extra.parquet")
+    write(tmp_path / "extra.parquet", images, ["crane", "crane"], label=[0, 1] * 5)
+    with pytest.raises(UserError, match="several classes 'crane'"):
+        list_data((tmp_path / "extra.parquet").rename(tmp_path / "blob"))
+    write(tmp_path / "small" / "train.parquet", images, ["a", "b"], label=[0, 1] * 5)
+    (tmp_path / "small" / "teaser.png").touch()
+    with pytest.raises(UserError, match="folder of one dataset"):
+        list_data(tmp_path)
     file.write_bytes(file.read_bytes()[:-9])
     with pytest.raises(UserError, match="download it again"):
         list_data(file)

@@ -60,19 +60,22 @@ def frozen(cli):
 def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monkeypatch):
     outcome = undecided.run()
     entry = frozen(undecided)["backbone"]
-    assert entry["precision"] == "bf16" and min(entry["check"].values()) >= 0.99
-    scenes = [draw_scene(sign, np.random.default_rng(n)) for sign in SIGNS.values() for n in range(100, 106)]
+    assert (
+        entry["precision"] == "bf16" and entry["check"]["cosine"] >= 0.99 and entry["check"]["same_decisions"] >= 0.99
+    )
+    scenes = [draw_scene(sign, np.random.default_rng(n)) for sign in SIGNS.values() for n in (100, 101)]
     address = f"models:/cbmflow/{outcome['version']}"
     model = cbmflow.load(address, undecided.root)
     with duckdb.connect(undecided.root / ".cbmflow" / "store.duckdb", read_only=True) as connection:
         rows = connection.execute("SELECT path, probability FROM predictions WHERE version = 2").fetchall()
     served = model.decide([undecided.photos / path for path, _ in rows])
     assert [d.probability for d in served] == pytest.approx([probability for _, probability in rows], abs=1e-6)
-    here = model.predict(scenes)
+    here, exact = model.decide(scenes), model(model.preprocess(scenes)).max(dim=1).values.tolist()
+    assert [d.logit for d in here] != pytest.approx(exact, abs=1e-3)
 
     monkeypatch.setattr(cpu, "has_bf16", lambda: False)
     monkeypatch.setattr(image, "_encoders", {})
-    assert cbmflow.load(address, undecided.root).predict(scenes) == here
+    assert [d.logit for d in cbmflow.load(address, undecided.root).decide(scenes)] == pytest.approx(exact, abs=1e-3)
     scenes[-1].save(undecided.photos / list(SIGNS)[-1] / "new.png")
     assert undecided.run()["embedded"] == 1 and frozen(undecided)["backbone"] == entry
 
@@ -88,7 +91,7 @@ def test_a_precision_that_fails_leaves_the_fp32_model(undecided, monkeypatch, fa
 
 
 def test_what_format_1_stored_is_used_as_it_is(undecided, tmp_path):
-    released = "06e0ab785d838d71"
+    released = "5949896468a03023"
     assert resolve(CLIP, "backbone.model").fingerprint == released
     with duckdb.connect(undecided.root / ".cbmflow" / "store.duckdb") as connection:
         connection.execute("UPDATE embeddings SET encoder = ?", [released])

@@ -7,7 +7,7 @@ from dataclasses import replace
 import numpy as np
 import pytest
 import torch
-from PIL import Image
+from PIL import Image, ImageSequence
 from torchvision import transforms
 
 from cbmflow.audit.fidelity import centred_cosine
@@ -76,9 +76,9 @@ class Unsupported(torch.nn.Module):
 
 @pytest.mark.parametrize("odd", [ThroughNumpy(), Unsupported()])
 def test_a_network_that_does_not_convert_runs_in_pytorch(odd):
-    encoder = tiny(odd)
+    encoder = tiny(odd, precision="bf16")
     np.testing.assert_allclose(embed(encoder), reference(encoder), atol=1e-5)
-    assert isinstance(encoder.runtime(), TorchRuntime)
+    assert isinstance(encoder.runtime(), TorchRuntime) and encoder.runtime().precision == "fp32"
 
 
 def test_bf16_does_not_depend_on_the_batch_and_gives_way_to_fp32(monkeypatch):
@@ -90,6 +90,19 @@ def test_bf16_does_not_depend_on_the_batch_and_gives_way_to_fp32(monkeypatch):
     np.testing.assert_array_equal(encoder.embed([encoder.view(SCENES[13])])[0], features[13])
     monkeypatch.setattr(cpu, "has_bf16", lambda: False)
     np.testing.assert_allclose(embed(tiny(precision="bf16")), exact, atol=1e-5)
+
+
+def test_frames_of_one_open_image_are_each_embedded():
+    SCENES[0].save(file := io.BytesIO(), "TIFF", save_all=True, append_images=SCENES[1:5])
+    encoder = tiny()
+    (features,) = encoder.embed_all(ImageSequence.Iterator(Image.open(file)))
+    np.testing.assert_allclose(features, reference(encoder)[:5], atol=1e-5)
+
+
+def test_an_overflow_is_redone_in_fp32():
+    encoder = tiny()
+    encoder._runtimes[encoder.device] = lambda views: np.full((len(views), 24), np.inf, dtype=np.float32)
+    np.testing.assert_allclose(encoder.embed([encoder.view(SCENES[0])]), reference(encoder)[:1], atol=1e-5)
 
 
 def test_a_large_jpeg_is_decoded_small_and_upright():

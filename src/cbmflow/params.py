@@ -138,7 +138,7 @@ class ParamsFile:
         (self.tree[section] if section else self.tree)[name] = value
 
     def assign(self, assignments: Sequence[str]) -> None:
-        """Apply ``key=value`` strings. A value is text, unless its setting takes another type, or it is ``null`` or empty."""
+        """Apply ``key=value`` strings. A value takes its setting's type; ``null`` or nothing unsets it."""
         for assignment in assignments:
             key, equals, text = (part.strip() for part in assignment.partition("="))
             if not equals:

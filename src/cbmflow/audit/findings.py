@@ -85,7 +85,14 @@ def about_model(accuracy: Accuracy, dense: Accuracy, agreement: float, cases: Se
         )
 
 
-def about_precision(precision: str, same_decisions: float | None) -> Iterator[Finding]:
+def about_training(precision: str, same_decisions: float | None, converged: bool) -> Iterator[Finding]:
+    if not converged:
+        yield Finding(
+            "not_converged",
+            "warning",
+            "The solver stopped short of the best head; the metric head_gap says by how much at most. Lower head.nec, "
+            "or raise head.lam.",
+        )
     if same_decisions is not None and same_decisions < LEAST_SAME_DECISIONS:
         yield Finding(
             "reduced_precision",

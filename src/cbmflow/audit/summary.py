@@ -69,13 +69,14 @@ def build_audit(
     precision: str,
     same_decisions: float | None,
     curve: list[CurvePoint],
+    converged: bool,
 ) -> Audit:
     """`predicted` and `dense_predicted` follow the order of the dataset's test split."""
     truth = [item.label for item in dataset.split("test")]
     test, dense = measures.accuracy(truth, predicted), measures.accuracy(truth, dense_predicted)
     agreement = fmean(fate.score for fate in fates if fate.kept)
     found = [*findings.about_data(dataset), *findings.about_model(test, dense, agreement, cases)]
-    found += findings.about_precision(precision, same_decisions)
+    found += findings.about_training(precision, same_decisions, converged)
     return Audit(
         format=FORMAT,
         model_id=model_id,

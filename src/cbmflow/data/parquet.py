@@ -41,6 +41,8 @@ def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) ->
             )
         if "train" not in splits.values():
             raise UserError(f"{root} has no Parquet file for the train split. Add one, named as in train-0.parquet.")
+        if len(versions := sorted({str(file.parent) for file in files if splits[file] == "train"})) > 1:
+            raise UserError(f"Both {versions[0]} and {versions[1]} hold a train split. Give the folder of one dataset.")
     found: list[Found] = []
     stray = {}
     taken: Counter[str] = Counter()
@@ -126,6 +128,8 @@ def _label(file: Path, column: str, value: int | str | None, names: list[str] | 
             f"{file} gives no class name for {column} {value}, and concepts are made from the names. Write the column "
             "as text, or with Hugging Face's ClassLabel type."
         )
+    if names.count(names[value]) > 1:
+        raise UserError(f"{file} names several classes '{names[value]}'. Give each a name of its own.")
     return printable(str(names[value]).strip())
 
 

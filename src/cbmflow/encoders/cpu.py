@@ -34,9 +34,10 @@ def cache_folder() -> Path:
 
 
 class CpuRuntime:
-    def __init__(self, compiled: Any) -> None:
+    def __init__(self, compiled: Any, precision: str) -> None:
         import openvino
 
+        self.precision = precision
         self._queue = openvino.AsyncInferQueue(compiled)
         self._queue.set_callback(lambda request, out: np.copyto(out, request.get_output_tensor().data))
         self._width = compiled.output().shape[1]
@@ -72,24 +73,26 @@ def compile_network(network: torch.nn.Module, view: np.ndarray, precision: str, 
     with torch.no_grad():
         expected = network(trial)
 
-    def checked(compiled: Any) -> CpuRuntime:
-        runtime = CpuRuntime(compiled)
+    def checked(compiled: Any, precision: str) -> CpuRuntime:
+        runtime = CpuRuntime(compiled, precision)
         cosine = torch.cosine_similarity(torch.from_numpy(runtime(list(trial.numpy()))), expected).min()
         if not cosine >= _LEAST_COSINE[precision]:
             raise RuntimeError(f"its output has a cosine of only {cosine:.4f} to PyTorch's")
         return runtime
 
     with suppress(OSError, RuntimeError):  # not there yet, or damaged
-        return checked(core.import_model(io.BytesIO(path.read_bytes()), "CPU", settings))
+        return checked(core.import_model(io.BytesIO(path.read_bytes()), "CPU", settings), precision)
     try:
         with warnings.catch_warnings(action="ignore"):
             example = trial.flip(1).repeat(_BATCH // 2, 1, 1, 1)  # not the trial, which a trace could memorise
             traced = torch.jit.trace(network, example, check_trace=False)
             model = openvino.convert_model(traced, example_input=example, input=[list(example.shape)])
+        if precision != "fp32":  # rounding would hide a faulty conversion
+            checked(core.compile_model(model, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"}), "fp32")
         compiled = core.compile_model(model, "CPU", settings)
-        runtime = checked(compiled)
+        runtime = checked(compiled, precision)
     except Exception as error:  # tracing runs the network's own code, which may raise anything
-        log.info("Using PyTorch, as OpenVINO cannot run this network: %s", str(error).strip().partition("\n")[0])
+        log.info("OpenVINO cannot run this network in %s: %s", precision, str(error).strip().partition("\n")[0])
         return None
     with suppress(OSError):  # a full or read-only disk only costs the next start a few seconds
         files.write(path, compiled.export_model().getvalue())

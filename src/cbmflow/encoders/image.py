@@ -79,17 +79,20 @@ class Encoder(torch.nn.Module):
         return next(self.parameters()).device
 
     def runtime(self) -> cpu.CpuRuntime | TorchRuntime:
-        device = self.device
-        if device not in self._runtimes:
-            precision, fast = self.spec.precision, None
-            network = torch.nn.Sequential(self.standardise, self.network).eval()
-            if precision != "fp32" and precision != reduced_precision(device.type):
-                log.info("This machine runs %s in fp32, as it lacks %s.", self.spec.name, precision)
-                precision = "fp32"
-            if device.type == "cpu":
-                fast = cpu.compile_network(network, self._trial, precision, self.spec.fingerprint)
-            self._runtimes[device] = fast or TorchRuntime(network, device, half=precision == "fp16")
-        return self._runtimes[device]
+        if self.device not in self._runtimes:
+            runtime = self._runtimes[self.device] = self._fastest()
+            if runtime.precision != self.spec.precision:
+                log.info("This machine runs %s in fp32, as it cannot in %s.", self.spec.name, self.spec.precision)
+        return self._runtimes[self.device]
+
+    def _fastest(self) -> cpu.CpuRuntime | TorchRuntime:
+        network, precision = torch.nn.Sequential(self.standardise, self.network).eval(), self.spec.precision
+        if precision != "fp32" and precision != reduced_precision(self.device.type):
+            precision = "fp32"
+        for trial in dict.fromkeys([precision, "fp32"]) if self.device.type == "cpu" else ():
+            if runtime := cpu.compile_network(network, self._trial, trial, self.spec.plain.fingerprint):
+                return runtime
+        return TorchRuntime(network, self.device, half=precision == "fp16")
 
     def expect(self, images: int) -> None:
         """Get ready for this many images. Compiling for a GPU takes a minute, which only many of them repay."""
@@ -122,11 +125,16 @@ class Encoder(torch.nn.Module):
 
     def embed(self, views: Sequence[np.ndarray]) -> np.ndarray:
         """(views, features) float32."""
-        return self.runtime()(views)
+        features = self.runtime()(views)
+        for row in np.flatnonzero(~np.isfinite(features).all(axis=1)):  # fp16 can overflow
+            features[row] = self(self.normalise([views[row]]))[0].cpu().numpy()
+        return features
 
     def embed_all(self, sources: Iterable[ImageSource]) -> Iterator[np.ndarray]:
         """Features a batch at a time. The next batch is decoded while the network works on this one."""
-        size, sources = self.runtime().batch_size, iter(sources)
+        size = self.runtime().batch_size
+        # The caller may close or move on a PIL image once it has been asked for the next.
+        sources = (decode(source) if isinstance(source, Image.Image) else source for source in sources)
         pool = ThreadPoolExecutor(_DECODERS)
         waiting: deque[Future[np.ndarray]] = deque()
         try:

@@ -23,7 +23,7 @@ class TorchRuntime:
     def __init__(self, network: torch.nn.Module, device: torch.device, half: bool) -> None:
         self._network = network
         self._compiled: Callable[[torch.Tensor], torch.Tensor] | None = None
-        self._device, self._half = device, half
+        self._device, self.precision = device, "fp16" if half else "fp32"
         # On a CPU, one batch of a large network should still take only seconds.
         small = sum(p.numel() for p in network.parameters()) < 150e6
         self.batch_size = {"cpu": 16 if small else 4, "cuda": 256}.get(device.type, 64)
@@ -53,7 +53,7 @@ class TorchRuntime:
         staged = torch.empty((len(views), *views[0].shape), dtype=torch.uint8, pin_memory=self._device.type == "cuda")
         np.stack(views, out=staged.numpy())
         pixels = staged.to(self._device, non_blocking=staged.is_pinned())
-        with exact_convolutions(), torch.autocast(self._device.type, torch.float16, enabled=self._half):
+        with exact_convolutions(), torch.autocast(self._device.type, torch.float16, enabled=self.precision == "fp16"):
             if self._compiled and len(views) == self.batch_size:
                 try:
                     return self._compiled(pixels).float().cpu().numpy()

@@ -29,13 +29,13 @@ class EncoderSpec:
     layer: str = "pooled"
     precision: str = "fp32"
     """fp32; bf16, which is OpenVINO's on a CPU; or fp16, which is PyTorch's on CUDA."""
-    jpeg_headroom: float = 0
+    jpeg_headroom: float = 0.0
     """A JPEG may be decoded at a fraction of its size that leaves this many times the network's. 0: never."""
 
     @property
     def plain(self) -> "EncoderSpec":
         """The same network without the shortcuts that make it fast."""
-        return replace(self, precision="fp32", jpeg_headroom=0)
+        return replace(self, precision="fp32", jpeg_headroom=0.0)
 
     @property
     def fingerprint(self) -> str:

@@ -116,7 +116,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         else:
             fitting = examples(rows, labels)
             held_out = examples(*self._validation(validation, rows.shape[1])) if validation else fitting
-        tol = self.tol or (1e-7 if fitting.dtype == torch.float64 else 1e-3)
+        tol = self._tol(fitting)
         usable = torch.tensor(varies, device=device).expand(len(weights), -1)
         search = HeadSearch(Solver(fitting), usable, held_out, self.alpha, tol, self.max_iter)
         solution = self._search(search)
@@ -124,10 +124,14 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         if carved:
             del search, fitting, held_out
             whole = examples(rows, labels)
+            tol = self._tol(whole)
             solution = Solver(whole).solve(solution.penalty, whole.evaluate(solution.theta), tol, self.max_iter)
             self.n_iter_ += whole.passes
         self._keep(solution, np.zeros(len(varies)) if layer else centre, tol)
         return self
+
+    def _tol(self, examples: Examples) -> float:
+        return self.tol or (1e-7 if examples.dtype == torch.float64 else 1e-3)
 
     def _validation(self, validation: tuple[Any, Any], columns: int) -> tuple[Matrix, np.ndarray]:
         rows = check_finite(as_matrix(validation[0], "validation", columns), "validation")

@@ -6,11 +6,13 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from cbmflow.errors import UserError
 from cbmflow.matrices import BLOCK_ROWS, Matrix, spans
 from cbmflow.method.algebra import product, read
 
 RESIDENT_BYTES = 2**30
 _DOUBLE_BELOW = 2e7
+_MOST_CURVATURE = 250_000_000
 _LEAST_LOG = -50.0
 
 
@@ -52,7 +54,7 @@ class Examples:
         self.labels = torch.tensor(labels, dtype=torch.int64, device=device)
         weights = class_weights[labels]
         self.weights = torch.tensor(weights / weights.sum(), device=device)
-        self.priors = torch.bincount(self.labels, self.weights, self.classes)
+        self.priors = torch.tensor(np.bincount(labels, weights / weights.sum(), self.classes), device=device)
         self._basis = None
         if projection is not None:
             matrix = torch.tensor(projection, dtype=self.dtype, device=device)
@@ -149,6 +151,11 @@ class Examples:
     ) -> torch.Tensor:
         """Each class's block of the Hessian, for its columns in `index` (K, S) and then the directions in `shared`."""
         size = index.shape[1] + (0 if shared is None else shared.shape[1])
+        if self.classes * size**2 > _MOST_CURVATURE:
+            raise UserError(
+                f"{index.shape[1]} weights in one of {self.classes} classes are too many for the sparse solver's "
+                "memory. Ask for a sparser head: lower nec, or raise lam or alpha."
+            )
         blocks = theta.new_zeros(self.classes, size, size)
         for z, chosen, roots in self._in_doubt(theta, rows_a_column * max(index.shape[1], 64)):
             common = z[:, :0] if shared is None else product(z, shared)

@@ -34,7 +34,7 @@ class CurvePoint:
 
 @dataclass
 class HeadSearch:
-    """`usable` (K, M) marks the weights that may be non-zero. `held_out` chooses the refit's ridge and scores `curve`."""
+    """`usable` (K, M) marks the weights that may be non-zero. `held_out` chooses the ridge and scores `curve`."""
 
     solver: Solver
     usable: torch.Tensor

@@ -46,7 +46,7 @@ class Frozen(BaseModel):
 
     model: str
     precision: Literal["fp32", "bf16", "fp16"] = "fp32"
-    jpeg_headroom: float = 0
+    jpeg_headroom: float = 0.0
     check: dict[str, float] = {}
     """What the fidelity check measured."""
     compared: list[str] = []
