@@ -16,6 +16,7 @@ from cbmflow.encoders import cpu, image
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.plain import TorchRuntime
 from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.errors import CbmflowError
 
 SPEC = EncoderSpec("tiny", "timm", "tiny", "", "", "", "", {})
 STEPS = [
@@ -103,6 +104,25 @@ def test_an_overflow_is_redone_in_fp32():
     encoder = tiny()
     encoder._runtimes[encoder.device] = lambda views: np.full((len(views), 24), np.inf, dtype=np.float32)
     np.testing.assert_allclose(encoder.embed([encoder.view(SCENES[0])]), reference(encoder)[:1], atol=1e-5)
+
+
+class Cramped(torch.nn.Module):
+    def __init__(self, room):
+        super().__init__()
+        self.room = room
+
+    def forward(self, views):
+        if len(views) > self.room:
+            raise torch.OutOfMemoryError
+        return views.flatten(1)
+
+
+def test_the_batch_halves_until_it_fits():
+    views = list(np.arange(45, dtype=np.uint8).reshape(45, 1, 1, 1))
+    runtime = TorchRuntime(Cramped(5), torch.device("cpu"), half=False)
+    assert runtime(views).ravel().tolist() == list(range(45)) and runtime.batch_size == 4
+    with pytest.raises(CbmflowError, match="even one image"):
+        TorchRuntime(Cramped(0), torch.device("cpu"), half=False)(views)
 
 
 def test_a_large_jpeg_is_decoded_small_and_upright():

@@ -126,7 +126,7 @@ class Encoder(torch.nn.Module):
     def embed(self, views: Sequence[np.ndarray]) -> np.ndarray:
         """(views, features) float32."""
         features = self.runtime()(views)
-        for row in np.flatnonzero(~np.isfinite(features).all(axis=1)):  # fp16 can overflow
+        for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():  # fp16 can overflow
             features[row] = self(self.normalise([views[row]]))[0].cpu().numpy()
         return features
 

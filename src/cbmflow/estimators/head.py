@@ -105,7 +105,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             raise ValueError("Every class weight must be above 0. To leave a class out, remove its rows.")
         device, (centre, varies) = choose_device(self.device), describe_columns(rows, "X")
         if layer:
-            centre, varies = layer.centre, layer.weight.any(axis=1)
+            centre, varies = layer.centre, abs(layer.weight).sum(axis=1) > 0
 
         def examples(matrix: Matrix, numbers: np.ndarray) -> Examples:
             return Examples(matrix, numbers, weights, centre, layer.weight if layer else None, device)

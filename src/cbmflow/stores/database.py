@@ -20,8 +20,9 @@ from cbmflow.stores.workspace import Workspace
 
 FORMAT = 1
 _WAIT_SECONDS = 30
-# By default DuckDB keeps what it has read until it fills most of the memory.
-_SETTINGS: dict[str, Any] = {"autoinstall_known_extensions": False, "memory_limit": "1GB", "threads": 2}
+_WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
+# By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
+_READING = _WRITING | {"memory_limit": "1GB", "threads": 2}
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
@@ -65,7 +66,7 @@ class Database:
         deadline = time.monotonic() + _WAIT_SECONDS
         while True:
             try:
-                connection = duckdb.connect(self.path, not write, _SETTINGS)
+                connection = duckdb.connect(self.path, not write, _WRITING if write else _READING)
                 break
             except duckdb.IOException as error:
                 if "lock" not in str(error).lower().replace("block", ""):
