@@ -3,6 +3,7 @@
 python benchmarks/accuracy.py DATA
 """
 
+import sys
 from collections import defaultdict
 
 import numpy as np
@@ -16,10 +17,24 @@ PUBLISHED = {30: 65.27, 5: 56.52}
 SEEDS = (0, 1, 2)
 
 
-class Timed(ConceptBottleneck):
+class TimedRecipe(ConceptBottleneck):
+    """Times its layer between runs of the default one on the same rows, as machines drift."""
+
     def fit_layer(self, features: Matrix, lessons: Lessons) -> ConceptLayer:
-        self.layer_seconds_, layer = timed(super().fit_layer, features, lessons)
+        def default() -> list[float]:
+            return [timed(ConceptBottleneck().fit_layer, features, lessons)[0] for _ in range(2)]
+
+        before = default()
+        seconds, layer = timed(super().fit_layer, features, lessons)
+        ours = np.median(before + default())
+        print(f"concept layer {ours:.2f} s, Adam {seconds:.1f} s, ratio {seconds / ours:.0f} (target: 20)")
         return layer
+
+
+def agreements(model: ConceptBottleneck) -> dict[str, float]:
+    """Of every concept that reached filter 5."""
+    dropped = {name: drop.score for name, drop in model.dropped_.items() if drop.filter == "agreement"}
+    return dropped | dict(zip(model.concepts_, model.agreement_, strict=True))
 
 
 def main() -> None:
@@ -27,45 +42,36 @@ def main() -> None:
     train, test = (cifar.features, cifar.labels), (cifar.test_features, cifar.test_labels)
     results = defaultdict(list)
 
-    def measure(name: str, model: Timed) -> None:
+    def measure(name: str, model: ConceptBottleneck) -> ConceptBottleneck:
         model.fit(*train, **cifar.teaching)
-        dropped = [drop.score for drop in model.dropped_.values() if drop.filter == "agreement"]
-        everything = dict(zip(model.concepts_, model.agreement_, strict=True))
-        everything |= {name: drop.score for name, drop in model.dropped_.items() if drop.filter == "agreement"}
-        agreements[name, model.seed] = everything
-        results[name, "concepts kept"].append(len(model.concepts_))
-        results[name, "agreement, before filter 5"].append(np.mean([*model.agreement_, *dropped]))
-        results[name, "agreement, kept"].append(model.agreement_.mean())
-        results[name, "layer, seconds"].append(model.layer_seconds_)
+        results["concepts kept", name].append(len(model.concepts_))
+        results["agreement, before filter 5", name].append(np.mean(list(agreements(model).values())))
+        results["agreement, kept", name].append(model.agreement_.mean())
         for nec in PUBLISHED:
             if nec != model.nec:
                 model.set_params(nec=nec).fit_head(*train, model.layer_, model.concepts_, None)
-            results[name, f"NEC {nec}: accuracy"].append(100 * model.score(*test))
-            results[name, f"NEC {nec}: reached"].append(model.head_.nec_)
-            results[name, f"NEC {nec}: agreement of the weights' concepts"].append(
-                model.agreement_[model.coef_.nonzero()[1]].mean()
-            )
+            results[f"NEC {nec}: accuracy", name].append(100 * model.score(*test))
+            results[f"NEC {nec}: reached", name].append(model.head_.nec_)
+        return model
 
-    agreements: dict[tuple[str, int], dict[str, float]] = {}
+    paper = measure("paper's recipe", TimedRecipe.paper(nec=30, seed=SEEDS[0]))
     for seed in SEEDS:
-        measure("cbmflow", model := Timed(30, seed=seed))
+        print(f"seed {seed}", file=sys.stderr)
+        model = measure("cbmflow", ConceptBottleneck(30, seed=seed))
+        if seed == paper.seed:
+            same = [agreements(model).get(name, 0) for name in paper.concepts_]
+            results["agreement, on the concepts that the recipe keeps", "cbmflow"].append(np.mean(same))
         weight = np.random.default_rng(seed).normal(size=model.layer_.weight.shape).astype(np.float32)
-        random = ConceptLayer(model.layer_.centre, weight, model.agreement_).transform
-        deviation = random(train[0]).std(axis=0)
+        z, test_z = ((rows - model.layer_.centre) @ weight.T for rows in (train[0], test[0]))
         for nec in PUBLISHED:
-            head = SparseHead(nec, seed=seed).fit(random(train[0]) / deviation, train[1])
-            results["random projection", f"NEC {nec}: accuracy"].append(
-                100 * head.score(random(test[0]) / deviation, test[1])
+            head = SparseHead(nec, seed=seed).fit(z / z.std(axis=0), train[1])
+            results[f"NEC {nec}: accuracy", "random projection"].append(
+                100 * head.score(test_z / z.std(axis=0), test[1])
             )
-    measure("paper's recipe", paper := Timed.paper(nec=30, seed=SEEDS[0]))
 
-    for (name, figure), values in sorted(results.items(), key=lambda item: item[0][::-1]):
-        print(f"{figure:44} {name:18} {np.mean(values):8.3f}   {np.round(values, 3).tolist()}")
+    for (figure, name), values in sorted(results.items()):
+        print(f"{figure:50} {name:18} {np.mean(values):8.3f}   {[round(float(value), 3) for value in values]}")
     print(f"published accuracy by NEC: {PUBLISHED}")
-    same = np.mean([agreements["cbmflow", paper.seed].get(name, 0) for name in paper.concepts_])
-    print(f"agreement on the concepts that the paper's recipe keeps: {same:.3f} against {paper.agreement_.mean():.3f}")
-    ratio = paper.layer_seconds_ / np.mean(results["cbmflow", "layer, seconds"])
-    print(f"the concept layer is {ratio:.0f} times as fast as Adam's (target: 20)")
 
 
 if __name__ == "__main__":

@@ -44,7 +44,9 @@ class Snapshot:
         seen = []
         skipped = [Skipped(path=path, reason=reason) for path, reason in listing.stray.items()]
         with ThreadPoolExecutor(4) as pool:
-            results = (pool.map(lambda pair: self._take(pair[0], pair[1], ledger), batch) for batch in _batches(listing))
+            results = (
+                pool.map(lambda pair: self._take(pair[0], pair[1], ledger), batch) for batch in _batches(listing)
+            )
             for result in chain.from_iterable(results):
                 if isinstance(result, Seen):
                     seen.append(result)
