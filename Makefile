@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
 BENCH_DATA ?= ../shared/data
-BENCH ?= accuracy solver embedding scale cuda
+BENCH ?= accuracy leads layer solver embedding scale gpu
 export DATA WORKSPACE
 
 .PHONY: run test lint bench install
@@ -16,8 +16,9 @@ run: $(INSTALLED)
 	@name=$${DATA:+$$(basename -- "$$DATA")-$$( (cd -- "$$DATA" 2>/dev/null && pwd) | cksum | cut -c1-6)}; \
 	$(BIN)/cbmflow run -w "$${WORKSPACE:-workspaces/$${name:-sample}}" $${DATA:+-- "$$DATA"}
 
+# Threads that spin while they wait would take the other worker's core.
 test: $(INSTALLED)
-	$(BIN)/pytest
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

@@ -7,28 +7,12 @@ import sys
 from collections import defaultdict
 
 import numpy as np
-from common import Cifar, timed
+from common import Cifar, control
 
-from cbmflow import ConceptBottleneck, SparseHead
-from cbmflow.matrices import Matrix
-from cbmflow.method.layer import ConceptLayer, Lessons
+from cbmflow import ConceptBottleneck
 
 PUBLISHED = {30: 65.27, 5: 56.52}
 SEEDS = (0, 1, 2)
-
-
-class TimedRecipe(ConceptBottleneck):
-    """Times its layer between runs of the default one on the same rows, as machines drift."""
-
-    def fit_layer(self, features: Matrix, lessons: Lessons) -> ConceptLayer:
-        def default() -> list[float]:
-            return [timed(ConceptBottleneck().fit_layer, features, lessons)[0] for _ in range(2)]
-
-        before = default()
-        seconds, layer = timed(super().fit_layer, features, lessons)
-        ours = np.median(before + default())
-        print(f"concept layer {ours:.2f} s, Adam {seconds:.1f} s, ratio {seconds / ours:.0f} (target: 20)")
-        return layer
 
 
 def agreements(model: ConceptBottleneck) -> dict[str, float]:
@@ -54,19 +38,16 @@ def main() -> None:
             results[f"NEC {nec}: reached", name].append(model.head_.nec_)
         return model
 
-    paper = measure("paper's recipe", TimedRecipe.paper(nec=30, seed=SEEDS[0]))
+    paper = measure("paper's recipe", ConceptBottleneck.paper(nec=30, seed=SEEDS[0]))
     for seed in SEEDS:
         print(f"seed {seed}", file=sys.stderr)
         model = measure("cbmflow", ConceptBottleneck(30, seed=seed))
         if seed == paper.seed:
             same = [agreements(model).get(name, 0) for name in paper.concepts_]
             results["agreement, on the concepts that the recipe keeps", "cbmflow"].append(np.mean(same))
-        weight = np.random.default_rng(seed).normal(size=model.layer_.weight.shape).astype(np.float32)
-        z, test_z = ((rows - model.layer_.centre) @ weight.T for rows in (train[0], test[0]))
         for nec in PUBLISHED:
-            head = SparseHead(nec, seed=seed).fit(z / z.std(axis=0), train[1])
             results[f"NEC {nec}: accuracy", "random projection"].append(
-                100 * head.score(test_z / z.std(axis=0), test[1])
+                control(train, test, len(model.concepts_), nec, seed)
             )
 
     for (figure, name), values in sorted(results.items()):

@@ -1,4 +1,4 @@
-"""What the benchmarks share: the CIFAR-100 embeddings, and a clock."""
+"""What the benchmarks share: the CIFAR-100 embeddings, the random-projection control, and a clock."""
 
 import sys
 import time
@@ -9,6 +9,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 
+from cbmflow import SparseHead
+from cbmflow.method.layer import Lessons
+
+Rows = tuple[np.ndarray, np.ndarray]
 T = TypeVar("T")
 
 
@@ -25,6 +29,14 @@ def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[
     started = time.perf_counter()
     result = function(*arguments, **options)
     return time.perf_counter() - started, result
+
+
+def control(train: Rows, scored: Rows, width: int, nec: float, seed: int) -> float:
+    """The accuracy, in per cent, of the same head on `width` random directions in place of concepts."""
+    weight = np.random.default_rng(seed).normal(size=(width, train[0].shape[1])).astype(np.float32)
+    z, scored_z = ((rows - train[0].mean(axis=0)) @ weight.T for rows in (train[0], scored[0]))
+    head = SparseHead(nec, seed=seed).fit(z / z.std(axis=0), train[1])
+    return 100 * head.score(scored_z / z.std(axis=0), scored[1])
 
 
 @dataclass(frozen=True)
@@ -55,3 +67,9 @@ class Cifar:
     @property
     def teaching(self) -> dict[str, Any]:
         return {"teacher": self.teacher, "concepts": self.concepts, "concept_embeddings": self.texts}
+
+    @property
+    def lessons(self) -> Lessons:
+        """8,000 of the teacher's rows to learn from, and 2,000 held out."""
+        x = self.features[: len(self.teacher)]
+        return Lessons(x[:8000], self.teacher[:8000], x[8000:], self.teacher[8000:], self.texts)

@@ -14,18 +14,19 @@ import numpy as np
 import open_clip
 import pyarrow.parquet as pq
 import torch
-from common import data, timed
+from common import Cifar, data, timed
 from PIL import Image
 
+from cbmflow import ConceptBottleneck
 from cbmflow.audit.fidelity import centred_cosine
 from cbmflow.encoders.image import Encoder, reduced_precision
 from cbmflow.encoders.spec import resolve
+from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, worth_doubling
 from cbmflow.flows.precision import JPEG_HEADROOM
+from cbmflow.params import Params
 
 TURNS, BATCH = 3, 32
 CIFAR_IMAGES = 60_000
-# What the run in docs/benchmarks.md chose: the backbone in fp32, and the teacher reduced, on this many images.
-TEACHER_IMAGES = 10_000
 
 
 def compare(name: str, images: list[bytes], precisions: list[str]) -> dict[str, float]:
@@ -71,6 +72,19 @@ def enlarged(photo: bytes) -> bytes:
     return out.getvalue()
 
 
+def teacher_images() -> int:
+    """How many a run gives the teacher: its rule, replayed on the CIFAR-100 embeddings."""
+    lessons, count, before = Cifar.load().lessons, FIRST_TEACHER_IMAGES, -1.0
+    while count <= lessons.features.shape[0]:
+        some = replace(lessons, features=lessons.features[:count], teacher=lessons.teacher[:count])
+        reached = ConceptBottleneck(steps=0).fit_layer(some.features, some).agreement.mean()
+        print(f"  with the teacher on {count} images, agreement starts at {reached:.3f}")
+        if not worth_doubling(before, reached, Params()):
+            break
+        count, before = 2 * count, reached
+    return count + len(lessons.held_out_teacher)
+
+
 def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     reduced = reduced_precision() or "fp32"
@@ -85,9 +99,10 @@ def main() -> None:
     print("CIFAR-100")
     rows = pq.ParquetFile(min(data("cifar100").glob("train-*.parquet"))).read_row_group(0).to_pylist()[: TURNS * BATCH]
     images = [row["image"]["bytes"] for row in rows]
+    # RN50 fails the fidelity check in bf16.
     backbone, teacher = compare("RN50", images, ["fp32"]), compare("ViT-B-16", images, [reduced])
     plain = CIFAR_IMAGES / backbone["plain"] + CIFAR_IMAGES / teacher["plain"]
-    ours = CIFAR_IMAGES / backbone["fp32"] + TEACHER_IMAGES / teacher[reduced]
+    ours = CIFAR_IMAGES / backbone["fp32"] + teacher_images() / teacher[reduced]
     print(
         f"  all of it: {ours / 60:.0f} minutes, plain {plain / 60:.0f}, ratio {plain / ours:.1f} (target: 4, aim: 10)"
     )

@@ -12,7 +12,6 @@ from common import Cifar, timed
 from glm_saga.elasticnet import IndexedTensorDataset, train_saga
 
 from cbmflow import ConceptBottleneck, SparseHead
-from cbmflow.method.layer import Lessons
 
 ROWS, LAM, ALPHA, EPOCHS = 10_000, 7e-4, 0.99, 100
 
@@ -20,8 +19,7 @@ ROWS, LAM, ALPHA, EPOCHS = 10_000, 7e-4, 0.99, 100
 def main() -> None:
     cifar = Cifar.load()
     x, y = cifar.features[:ROWS], cifar.labels[:ROWS].astype(np.int64)
-    lessons = Lessons(x[:8000], cifar.teacher[:8000], x[8000:], cifar.teacher[8000:], cifar.texts)
-    z = ConceptBottleneck().fit_layer(x, lessons).transform(x)
+    z = ConceptBottleneck().fit_layer(x, cifar.lessons).transform(x)
 
     def describe(coef: np.ndarray, intercept: np.ndarray) -> str:
         w = coef.astype(np.float64)

@@ -17,6 +17,11 @@ FIRST_TEACHER_IMAGES = 1000
 _LEAST_SHARD = 1024
 
 
+def worth_doubling(before: float, reached: float, params: Params) -> bool:
+    """From the agreement before and after the last doubling. The next one gains about half as much."""
+    return (reached - before) / 2 >= params.teacher.min_gain and reached < params.layer.enough_agreement
+
+
 class Embedder:
     """One run's embedding. `done` holds the hashes of the images that it had to embed."""
 
@@ -58,8 +63,7 @@ class Embedder:
         while count < len(train):
             reached = try_layer(self.workspace, first(count), texts).agreement
             log.info("  With the teacher on %d images, agreement starts at %.3f", count, reached)
-            # Each doubling gains about half as much as the one before it.
-            if (reached - before) / 2 < params.teacher.min_gain or reached >= params.layer.enough_agreement:
+            if not worth_doubling(before, reached, params):
                 break
             count, before = 2 * count, reached
         return first(count)

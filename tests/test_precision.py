@@ -6,17 +6,17 @@ import shutil
 import duckdb
 import numpy as np
 import pytest
+import torch
 from conftest import CLIP
 
 import cbmflow
+from cbmflow import hub
 from cbmflow.audit import fidelity
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.encoders import cpu, image
 from cbmflow.encoders.spec import resolve
 from cbmflow.encoders.text import unit
 from cbmflow.flows import embedding, precision
-
-needs_bf16 = pytest.mark.skipif(image.reduced_precision() != "bf16", reason="needs a CPU with bfloat16, and no GPU")
 
 
 def test_the_cosine_sees_damage_that_a_large_mean_hides():
@@ -52,11 +52,27 @@ def undecided(trained, monkeypatch):
     return trained
 
 
+@pytest.fixture
+def bf16(monkeypatch):
+    """On a CPU without it, OpenVINO computes in fp32, and only the features are rounded."""
+    if hub.best_device() != "cpu":
+        pytest.skip("a GPU does not use bfloat16")
+    if not cpu.has_bf16():
+        exact = cpu.CpuRuntime.__call__
+
+        def rounded(runtime, views):
+            features = exact(runtime, views)
+            return torch.tensor(features).bfloat16().float().numpy() if runtime.precision == "bf16" else features
+
+        monkeypatch.setattr(cpu, "has_bf16", lambda: True)
+        monkeypatch.setattr(cpu.CpuRuntime, "__call__", rounded)
+
+
 def frozen(cli):
     return {key.partition("-")[0]: entry for key, entry in cli.read("cbmflow.json")["encoders"].items()}
 
 
-@needs_bf16
+@pytest.mark.usefixtures("bf16")
 def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monkeypatch):
     outcome = undecided.run()
     entry = frozen(undecided)["backbone"]
@@ -80,7 +96,7 @@ def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monke
     assert undecided.run()["embedded"] == 1 and frozen(undecided)["backbone"] == entry
 
 
-@needs_bf16
+@pytest.mark.usefixtures("bf16")
 @pytest.mark.parametrize("failing", ["centred_cosine", "same_pilot_decisions", "the trained model"])
 def test_a_precision_that_fails_leaves_the_fp32_model(undecided, monkeypatch, failing):
     target = f"cbmflow.audit.fidelity.{failing}" if "_" in failing else "cbmflow.tasks.fidelity.same_decisions"

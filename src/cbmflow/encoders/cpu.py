@@ -14,6 +14,7 @@ import numpy as np
 import torch
 
 from cbmflow import files
+from cbmflow.matrices import spans
 
 log = logging.getLogger("cbmflow")
 
@@ -35,23 +36,26 @@ def cache_folder() -> Path:
 
 class CpuRuntime:
     def __init__(self, compiled: Any, precision: str) -> None:
-        import openvino
-
         self.precision = precision
-        self._queue = openvino.AsyncInferQueue(compiled)
-        self._queue.set_callback(lambda request, out: np.copyto(out, request.get_output_tensor().data))
-        self._width = compiled.output().shape[1]
+        # Not an AsyncInferQueue: freeing one holds the GIL, and can wait for ever on a callback that needs it.
+        streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
+        self._requests = [compiled.create_infer_request() for _ in range(2 * streams)]
         self._lock = threading.Lock()
-        self.batch_size = 2 * _BATCH * len(self._queue)
+        self.batch_size = _BATCH * len(self._requests)
 
     def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
-        padded = [*views, *[views[0]] * (-len(views) % _BATCH)]
-        features = np.empty((len(padded), self._width), dtype=np.float32)
+        padded = np.stack([*views, *[views[0]] * (-len(views) % _BATCH)])
+        batches, features = np.split(padded, len(padded) // _BATCH), []
         with self._lock:
-            for start in range(0, len(padded), _BATCH):
-                self._queue.start_async([np.stack(padded[start : start + _BATCH])], features[start : start + _BATCH])
-            self._queue.wait_all()
-        return features[: len(views)]
+            for some in spans(len(batches), len(self._requests)):
+                running = list(zip(self._requests, batches[some], strict=False))
+                for request, batch in running:
+                    request.wait()  # an interrupt may have left it busy
+                    request.start_async([batch])
+                for request, _ in running:
+                    request.wait()
+                    features.append(request.get_output_tensor().data.copy())
+        return np.concatenate(features)[: len(views)]
 
 
 def compile_network(network: torch.nn.Module, view: np.ndarray, precision: str, key: str) -> CpuRuntime | None:

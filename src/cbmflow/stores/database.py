@@ -22,7 +22,7 @@ FORMAT = 1
 _WAIT_SECONDS = 30
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
 # By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
-_READING = _WRITING | {"memory_limit": "1GB", "threads": 2}
+_READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);

@@ -1,6 +1,6 @@
 """Embedding on CUDA beside plain fp16 loops, decoding included.
 
-    python benchmarks/cuda.py
+    python benchmarks/gpu.py
 
 Speed does not depend on the weights or on what the pictures show, so both are made up and nothing is downloaded.
 """

@@ -1,0 +1,53 @@
+"""What prompt templates, a larger pool and the count of teacher images do at NEC 5. The test split is not used.
+
+python benchmarks/leads.py DATA
+"""
+
+from typing import Any
+
+from common import Cifar, control, data
+
+from cbmflow import ConceptBottleneck
+from cbmflow.concepts import filters
+from cbmflow.concepts.questions import words
+from cbmflow.concepts.sources import Concept
+from cbmflow.encoders.spec import EncoderSpec, resolve
+from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings
+from cbmflow.params import FilterParams
+
+NEC, TRAIN = 5, 45_000
+TEMPLATES = ("a photo of {}", "a low resolution photo of {}")
+
+
+def larger_pool(cifar: Cifar, teacher: EncoderSpec) -> dict[str, Any]:
+    """The concepts, and every third of the paper's for ImageNet that passes filters 1 to 3."""
+    offered = data("concepts/imagenet_filtered.txt").read_text().splitlines()[::3]
+    pool = [Concept(name, [], []) for name in sorted({*offered, *cifar.concepts})]
+    names = filters.survivors(pool, filters.by_wording(pool, cifar.classes, FilterParams()))
+    texts = names + [words(label) for label in cifar.classes]
+    similarity = mixed_similarity(sentence_embeddings(texts), clip_embeddings(teacher, texts))
+    drops = filters.by_meaning(names, cifar.classes, similarity, FilterParams())
+    names = sorted({name for name in names if name not in drops} | set(cifar.concepts))
+    return {"concepts": names, "concept_embeddings": clip_embeddings(teacher, names)}
+
+
+def main() -> None:
+    cifar, teacher = Cifar.load(), resolve("open_clip:ViT-B-16/openai", "teacher.model")
+    train, scored = ((cifar.features[rows], cifar.labels[rows]) for rows in (slice(TRAIN), slice(TRAIN, None)))
+
+    def measure(name: str, controlled: bool = False, **changes: Any) -> None:
+        model = ConceptBottleneck(NEC).fit(*train, **cifar.teaching | changes)
+        line = f"{name:30} accuracy {100 * model.score(*scored):.1f}, agreement {model.agreement_.mean():.3f}, "
+        line += f"{len(model.concepts_)} concepts"
+        print(line + (f", random {control(train, scored, len(model.concepts_), NEC, 0):.1f}" if controlled else ""))
+
+    measure("as published", controlled=True)
+    for count in (2500, 5000):
+        measure(f"teacher on {count} images", teacher=cifar.teacher[:count])
+    for template in TEMPLATES:
+        measure(template, concept_embeddings=clip_embeddings(teacher, [template.format(c) for c in cifar.concepts]))
+    measure("a larger pool", controlled=True, **larger_pool(cifar, teacher))
+
+
+if __name__ == "__main__":
+    main()
