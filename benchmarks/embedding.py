@@ -77,7 +77,7 @@ def teacher_images() -> int:
     lessons, count, before = Cifar.load().lessons, FIRST_TEACHER_IMAGES, -1.0
     while count <= lessons.features.shape[0]:
         some = replace(lessons, features=lessons.features[:count], teacher=lessons.teacher[:count])
-        reached = ConceptBottleneck(steps=0).fit_layer(some.features, some).agreement.mean()
+        reached = ConceptBottleneck(steps=0, enough_agreement=1).fit_layer(some.features, some).agreement.mean()
         print(f"  with the teacher on {count} images, agreement starts at {reached:.3f}")
         if not worth_doubling(before, reached, Params()):
             break

@@ -75,6 +75,7 @@ class Database:
                     raise CbmflowError(f"Another program holds {self.path} open. Close it and run again.") from None
                 time.sleep(0.2)
         with connection:
+            connection.execute("SET enable_progress_bar = false")  # it would print to standard output
             yield connection
 
     def _meta(self, key: str) -> str | None:
