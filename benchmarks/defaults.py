@@ -9,6 +9,7 @@ one validates, and the rest train. A CLIP model is its own teacher, and any othe
 import argparse
 import json
 from collections import defaultdict
+from dataclasses import replace
 
 import numpy as np
 
@@ -20,6 +21,7 @@ from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec, resolve
 from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings, unit
+from cbmflow.flows.precision import JPEG_HEADROOM
 from cbmflow.method.layer import Lessons
 from cbmflow.method.probe import fit_dense_probe
 from cbmflow.params import FilterParams
@@ -33,7 +35,7 @@ ENOUGH = (0.85, 1.0)
 
 def embeddings(workspace: Workspace, spec: EncoderSpec, hashes: list[str]) -> np.ndarray:
     """Features in fp32, kept in the workspace's store."""
-    database = Database(workspace)
+    database, spec = Database(workspace), replace(spec, jpeg_headroom=JPEG_HEADROOM)
     if missing := database.missing(spec.fingerprint, hashes):
         batches = shared_encoder(spec).embed_all(map(workspace.snapshot.file, missing))
         shard = workspace.cache / "benchmark.parquet"
