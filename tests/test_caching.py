@@ -126,17 +126,17 @@ def test_a_crash_keeps_finished_shards(trained, monkeypatch):
     monkeypatch.setattr(embed, "SHARD_SECONDS", 0)
     real, calls = embed.shard_bytes, []
 
-    def crash_on_the_third(*arguments):
+    def crash_on_the_second(*arguments):
         calls.append(len(arguments[1]))
-        if len(calls) == 3:
+        if len(calls) == 2:
             raise CbmflowError("crash")
         return real(*arguments)
 
-    monkeypatch.setattr(embed, "shard_bytes", crash_on_the_third)
+    monkeypatch.setattr(embed, "shard_bytes", crash_on_the_second)
     if trained.invoke("run").exit_code == 0:
         pytest.skip("one batch holds all the images on this device")
     outcome = trained.run()
-    assert (outcome["embedded"], outcome["version"]) == (50 - sum(calls[:2]), 1)
+    assert (outcome["embedded"], outcome["version"]) == (50 - calls[0], 1)
     with duckdb.connect(store, read_only=True) as connection:
         assert connection.sql("SELECT count(*) FROM embeddings JOIN images USING (sha256)").fetchall() == [(50,)]
 
