@@ -43,7 +43,8 @@ def main() -> None:
         print(f"seed {seed}", file=sys.stderr)
         model = measure("cbmflow", ConceptBottleneck(30, seed=seed))
         if seed == paper.seed:
-            same = [agreements(model).get(name, 0) for name in paper.concepts_]
+            ours = agreements(model)
+            same = [ours.get(name, 0) for name in paper.concepts_]
             results["agreement, on the concepts that the recipe keeps", "cbmflow"].append(np.mean(same))
         for nec in PUBLISHED:
             results[f"NEC {nec}: accuracy", "random projection"].append(

@@ -12,19 +12,18 @@ from collections import defaultdict
 from dataclasses import replace
 
 import numpy as np
+from pools import past_text_filters
 
 from cbmflow import ConceptBottleneck
 from cbmflow.concepts import filters
-from cbmflow.concepts.questions import words
 from cbmflow.concepts.sources import Concept
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec, resolve
-from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings, unit
+from cbmflow.encoders.text import unit
 from cbmflow.flows.precision import JPEG_HEADROOM
 from cbmflow.method.layer import Lessons
 from cbmflow.method.probe import fit_dense_probe
-from cbmflow.params import FilterParams
 from cbmflow.stores.database import Database, shard_bytes
 from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
 
@@ -48,11 +47,7 @@ def embeddings(workspace: Workspace, spec: EncoderSpec, hashes: list[str]) -> np
 def concept_texts(workspace: Workspace, teacher: EncoderSpec, classes: list[str]) -> np.ndarray:
     """The embeddings of the concepts that pass filters 1 to 3."""
     pool = [Concept(**row) for row in json.loads((workspace.root / RAW_CONCEPTS).read_bytes())["concepts"]]
-    names = filters.survivors(pool, filters.by_wording(pool, classes, FilterParams()))
-    texts = names + [words(label) for label in classes]
-    clip = clip_embeddings(teacher, texts)
-    drops = filters.by_meaning(names, classes, mixed_similarity(sentence_embeddings(texts), clip), FilterParams())
-    return clip[[i for i, name in enumerate(names) if name not in drops]]
+    return np.stack(list(past_text_filters(pool, classes, teacher).values()))
 
 
 def cross_validate(x: np.ndarray, clip: np.ndarray, y: np.ndarray, texts: np.ndarray) -> dict[str, float]:

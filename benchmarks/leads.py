@@ -6,14 +6,12 @@ python benchmarks/leads.py DATA
 from typing import Any
 
 from common import Cifar, control, data
+from pools import past_text_filters
 
 from cbmflow import ConceptBottleneck
-from cbmflow.concepts import filters
-from cbmflow.concepts.questions import words
 from cbmflow.concepts.sources import Concept
 from cbmflow.encoders.spec import EncoderSpec, resolve
-from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings
-from cbmflow.params import FilterParams
+from cbmflow.encoders.text import clip_embeddings
 
 NEC, TRAIN = 5, 45_000
 TEMPLATES = ("a photo of {}", "a low resolution photo of {}")
@@ -23,11 +21,7 @@ def larger_pool(cifar: Cifar, teacher: EncoderSpec) -> dict[str, Any]:
     """The concepts, and every third of the paper's for ImageNet that passes filters 1 to 3."""
     offered = data("concepts/imagenet_filtered.txt").read_text().splitlines()[::3]
     pool = [Concept(name, [], []) for name in sorted({*offered, *cifar.concepts})]
-    names = filters.survivors(pool, filters.by_wording(pool, cifar.classes, FilterParams()))
-    texts = names + [words(label) for label in cifar.classes]
-    similarity = mixed_similarity(sentence_embeddings(texts), clip_embeddings(teacher, texts))
-    drops = filters.by_meaning(names, cifar.classes, similarity, FilterParams())
-    names = sorted({name for name in names if name not in drops} | set(cifar.concepts))
+    names = sorted({*past_text_filters(pool, cifar.classes, teacher), *cifar.concepts})
     return {"concepts": names, "concept_embeddings": clip_embeddings(teacher, names)}
 
 
