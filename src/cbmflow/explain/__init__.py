@@ -1,6 +1,31 @@
-"""Explainers for any model: each takes a callable from a batch of images to one score an image."""
+"""Explainers for any model. Each takes a callable from a batch of images, or of rows, to one score for each."""
 
-from cbmflow.explain.lime import LimeResult, lime_image
-from cbmflow.explain.occlusion import OcclusionResult, occlude_image
+from cbmflow.explain.deletion import DeletionResult, deletion_curves
+from cbmflow.explain.lime import LimeResult, TabularLimeResult, lime_image, lime_tabular
+from cbmflow.explain.masking import superpixels
+from cbmflow.explain.occlusion import OcclusionResult, TabularOcclusionResult, occlude_image, occlude_tabular
+from cbmflow.explain.overall import Dependence, Importance, partial_dependence, permutation_importance
+from cbmflow.explain.shap import ShapResult, shap_image, shap_tabular
+from cbmflow.explain.tables import correlated_groups
 
-__all__ = ["LimeResult", "OcclusionResult", "lime_image", "occlude_image"]
+__all__ = [
+    "DeletionResult",
+    "Dependence",
+    "Importance",
+    "LimeResult",
+    "OcclusionResult",
+    "ShapResult",
+    "TabularLimeResult",
+    "TabularOcclusionResult",
+    "correlated_groups",
+    "deletion_curves",
+    "lime_image",
+    "lime_tabular",
+    "occlude_image",
+    "occlude_tabular",
+    "partial_dependence",
+    "permutation_importance",
+    "shap_image",
+    "shap_tabular",
+    "superpixels",
+]

@@ -1,58 +1,143 @@
-"""LIME over superpixels."""
+"""LIME over superpixels, and over the features of a table."""
 
+from collections.abc import Iterator
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
-from skimage.segmentation import slic
+from scipy.linalg import hadamard
 
-from cbmflow.explain.masking import Score, score_hidden
+from cbmflow.explain import settling
+from cbmflow.explain.masking import Regions, Score, ask, with_opposites
+from cbmflow.explain.settling import Explanation, Samples
+from cbmflow.explain.tables import as_case, correlated_groups, standardised
 
-_RIDGE = 0.01
+_FIRST_ROWS = 5000
+_LEAST_PAIRS = 32
 
 
 @dataclass(frozen=True)
-class LimeResult:
+class LimeResult(Explanation):
+    """`weights` has an entry for every superpixel: what showing it adds to the score."""
+
     segments: np.ndarray
     """(height, width): the index of each pixel's superpixel."""
-    weights: np.ndarray
-    """What showing each superpixel adds to the score, in the local linear fit."""
-    r2: float
-    """The weighted R-squared of that fit, each sample predicted with itself left out."""
-    samples: int
-    effective_samples: float
-    kernel_width: float
-    seed: int
+    maps: np.ndarray
+    """(outputs - 1, superpixels): the same weights for each further output of the score, from the same samples."""
+    maps_r2: np.ndarray
+    """Their `left_out_r2`."""
+
+
+@dataclass(frozen=True)
+class TabularLimeResult(Explanation):
+    """`weights` follows `indices`: the slope of the score, per standard deviation of that feature."""
+
+    groups: list[list[int]]
+    """The groups of correlated features that hold any of `indices`. Within one, which is chosen may be chance."""
+
+
+def fold_over(features: int, pairs: int, rng: np.random.Generator) -> np.ndarray:
+    """(2 * pairs, features) on and off: rows of a scrambled Hadamard matrix, each followed by its opposite.
+
+    The columns are orthogonal, so no feature is mistaken for another, and the opposites cancel every interaction
+    between two features, which random samples leave in as noise.
+    """
+    signs = hadamard(pairs, np.int8)[rng.permutation(pairs)][:, rng.permutation(pairs)[:features]]
+    return with_opposites(signs * rng.choice([-1, 1], features) > 0)
 
 
 def lime_image(
     score: Score,
-    image: np.ndarray,
-    samples: int = 160,
+    image: Any,
+    samples: int = 256,
     segments: np.ndarray | None = None,
     seed: int = 0,
     batch_size: int = 32,
+    *,
+    kernel_width: float | None = None,
+    features: int = 5,
+    fill: Any = None,
+    stop_early: bool = True,
 ) -> LimeResult:
-    """Hide random halves of the superpixels, and fit a weighted ridge regression of the score on which were shown.
+    """Hide halves of the superpixels, and fit a weighted ridge regression of the score on which were shown.
 
-    The first sample is the image itself. A sample's weight is ``exp(-d**2 / width**2)``, where d squared is the share
-    of superpixels hidden and the width is the median d.
+    It stops once the top `features` superpixels have settled, or after `samples` images. A sample's weight is
+    ``exp(-d**2 / kernel_width**2)``, where d squared is the share of superpixels hidden, and the width is the median
+    d unless given. They are painted with `fill`: a colour, another image, or else the image's mean colour.
     """
-    if segments is None:
-        segments = slic(image, n_segments=25, compactness=20, sigma=1, start_label=0)
-    regions = np.unique(segments, return_inverse=True)[1].reshape(image.shape[:2])
-    shown = np.random.default_rng(seed).random((samples, regions.max() + 1)) < 0.5
-    shown[0] = True
-    scores = score_hidden(score, image, (~row[regions] for row in shown), batch_size)
+    _check(samples)
+    regions = Regions(score, image, segments, fill, batch_size)
+    block = 2 * max(_LEAST_PAIRS, 1 << (regions.count - 1).bit_length())
+    budget = samples - samples % 2
+    streams = np.random.default_rng(seed).spawn(2)
+    design = np.concatenate([fold_over(regions.count, block // 2, streams[b % 2]) for b in range(-(-budget // block))])
 
-    distances = np.sqrt(1 - shown.mean(axis=1))
-    width = float(np.median(distances)) or 1.0
-    kernel = np.exp(-((distances / width) ** 2))
-    root = np.sqrt(kernel)
-    x = (shown - np.average(shown, axis=0, weights=kernel)) * root[:, None]
-    y = (scores - np.average(scores, weights=kernel)) * root
-    fit = np.linalg.solve(x.T @ x + _RIDGE * np.eye(x.shape[1]), x.T)
-    weights = fit @ y
-    leverage = np.einsum("ij,ji->i", x, fit) + kernel / kernel.sum()
-    left_out = (y - x @ weights) / (1 - leverage)
-    r2 = float(1 - left_out @ left_out / (y @ y)) if np.ptp(scores) else 0.0
-    return LimeResult(regions, weights, r2, samples, float(kernel.sum() ** 2 / (kernel @ kernel)), width, seed)
+    def draw(start: int, stop: int) -> Samples:
+        shown = design[start:stop]
+        return Samples(shown, regions.scores(shown), 1 - shown.mean(axis=1), np.arange(start, stop) // block % 2)
+
+    totals = [*range(2 * block, budget, block), budget] if stop_early else [budget]
+    width = float(np.sqrt(np.median(1 - design.mean(axis=1)))) if kernel_width is None else kernel_width
+    found, fit = settling.explain(draw, totals, width, features, seed, select=False, together=2)
+    return LimeResult(**vars(found), segments=regions.segments, maps=fit.weights[:, 1:].T, maps_r2=fit.left_out_r2[1:])
+
+
+def lime_tabular(
+    predict: Score,
+    x: Any,
+    background: Any,
+    samples: int = 5000,
+    kernel_width: float | None = None,
+    features: int = 5,
+    seed: int = 0,
+    *,
+    correlated: bool = False,
+) -> TabularLimeResult:
+    """Fit the slopes of `predict`, from (n, features) to (n,), on Gaussian samples around the row `x`.
+
+    The first sample is `x`. The others spread as the rows of `background` do: each feature by itself or, with
+    `correlated`, keeping their correlations, so that the model is not asked about impossible rows. A sample's weight is
+    ``exp(-d**2 / kernel_width**2)``, with d in standard deviations; unless given, the width is the narrowest that
+    leaves 800 effective samples. The `features` steepest are fitted again alone.
+
+    `samples` is a budget. Past the first 5,000, they are doubled only until those features settle.
+    """
+    _check(samples)
+    row, table = as_case(x, background)
+    z, deviation = standardised(table)
+    if not len(varying := np.flatnonzero(deviation)):
+        raise ValueError("No feature varies in background. Give rows that differ, such as the training data.")
+    mixing = np.linalg.qr(z[:, varying] / np.sqrt(len(z)), mode="r") if correlated else None
+    rng = np.random.default_rng(seed)
+
+    def draw(start: int, stop: int) -> Samples:
+        steps = rng.standard_normal((stop - start, len(varying) if mixing is None else len(mixing)))
+        steps = steps if mixing is None else steps @ mixing
+        if start == 0:
+            steps[0] = 0
+        rows = np.tile(row, (len(steps), 1))
+        rows[:, varying] += steps * deviation[varying]
+        return Samples(steps, ask(predict, rows), (steps**2).sum(axis=1), np.arange(start, stop) % 2)
+
+    found, _ = settling.explain(draw, _doubling(samples), kernel_width, features, seed, select=True, together=1)
+    order = settling.strongest(found.weights, features)
+    ordered = {name: getattr(found, name)[order] for name in ("weights", "low", "high")}
+    indices, tied = varying[found.indices[order]], varying[found.tied]
+    group_of = {j: tuple(group) for group in correlated_groups(table) if len(group) > 1 for j in group}
+    groups = dict.fromkeys(group_of[j] for j in indices.tolist() if j in group_of)
+    return TabularLimeResult(
+        **vars(found) | ordered | {"indices": indices, "tied": tied}, groups=list(map(list, groups))
+    )
+
+
+def _doubling(budget: int) -> Iterator[int]:
+    total = _FIRST_ROWS
+    while total < budget:
+        yield total
+        total *= 2
+    yield budget
+
+
+def _check(samples: int) -> None:
+    if samples < 4:
+        raise ValueError(f"samples is {samples}. LIME needs at least 4, and hundreds to settle.")

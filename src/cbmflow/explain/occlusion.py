@@ -1,10 +1,12 @@
-"""Occlusion over a grid of image regions."""
+"""Occlusion: hide one region or feature at a time, and report how far the score falls."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
-from cbmflow.explain.masking import Score, score_hidden
+from cbmflow.explain.masking import Regions, Score, as_image
+from cbmflow.explain.tables import Columns
 
 
 @dataclass(frozen=True)
@@ -12,14 +14,52 @@ class OcclusionResult:
     score: float
     """Of the whole image."""
     drops: np.ndarray
-    """(grid, grid): how far the score falls when that cell alone is hidden."""
+    """How far the score falls when one region alone is hidden: (grid, grid), or (regions,) given `segments`."""
     cells: np.ndarray
-    """(height, width): the index of each pixel's cell in the flattened `drops`."""
+    """(height, width): the index of each pixel's region in the flattened `drops`."""
+    maps: np.ndarray
+    """(outputs - 1, regions): the same for each further output of the score."""
 
 
-def occlude_image(score: Score, image: np.ndarray, grid: int = 6, batch_size: int = 32) -> OcclusionResult:
-    """Hide one cell of a `grid` by `grid` lattice at a time."""
-    rows, columns = (np.arange(size) * grid // size for size in image.shape[:2])
-    cells = rows[:, None] * grid + columns
-    scores = score_hidden(score, image, (cells == cell for cell in range(-1, grid * grid)), batch_size)
-    return OcclusionResult(float(scores[0]), (scores[0] - scores[1:]).reshape(grid, grid), cells)
+@dataclass(frozen=True)
+class TabularOcclusionResult:
+    score: float
+    drops: np.ndarray
+    """(features,): how far the score falls when that feature alone is replaced."""
+
+
+def lattice(size: tuple[int, ...], grid: int) -> np.ndarray:
+    """Each pixel's cell, counted row by row."""
+    rows, columns = (np.arange(side) * grid // side for side in size)
+    return rows[:, None] * grid + columns
+
+
+def _one_at_a_time(parts: Regions | Columns) -> tuple[float, np.ndarray]:
+    scores = parts.scores(~np.eye(parts.count + 1, parts.count, -1, dtype=bool))
+    return float(scores[0, 0]), (scores[0] - scores[1:]).T
+
+
+def occlude_image(
+    score: Score,
+    image: Any,
+    grid: int = 6,
+    batch_size: int = 32,
+    *,
+    segments: np.ndarray | None = None,
+    fill: Any = None,
+) -> OcclusionResult:
+    """Hide each cell of a `grid` by `grid` lattice, or each of `segments`. `fill` is as for `lime_image`."""
+    size = as_image(image).shape[:2]
+    if segments is None and not 1 <= grid <= min(size):
+        raise ValueError(f"grid is {grid}. Give a number from 1 to the image's shorter side, {min(size)}.")
+    regions = Regions(score, image, lattice(size, grid) if segments is None else segments, fill, batch_size)
+    whole, drops = _one_at_a_time(regions)
+    return OcclusionResult(
+        whole, drops[0].reshape(grid, grid) if segments is None else drops[0], regions.segments, drops[1:]
+    )
+
+
+def occlude_tabular(predict: Score, x: Any, background: Any, *, average: bool = False) -> TabularOcclusionResult:
+    """Replace each feature of the row `x` by its mean in `background`, or `average` the score over its values there."""
+    whole, drops = _one_at_a_time(Columns(predict, x, background, average))
+    return TabularOcclusionResult(whole, drops[0])

@@ -1,0 +1,60 @@
+"""Tables: their correlated columns, and copies of a row with features replaced."""
+
+from typing import Any
+
+import numpy as np
+from scipy.sparse.csgraph import connected_components
+
+from cbmflow.explain.masking import Score, ask
+from cbmflow.matrices import spans
+
+CORRELATED = 0.9
+_NUMBERS_AT_ONCE = 2**22
+
+
+def as_table(rows: Any, name: str) -> np.ndarray:
+    table = np.asarray(rows, dtype=np.float64)
+    if table.ndim != 2 or not table.size:
+        raise ValueError(f"{name} has shape {table.shape}. Give a table, as (rows, features).")
+    if not np.isfinite(table).all():
+        raise ValueError(f"{name} holds NaN or infinity. Fill those cells in first.")
+    return table
+
+
+def as_case(x: Any, background: Any) -> tuple[np.ndarray, np.ndarray]:
+    """One row (features,), and the table that it is explained against."""
+    row, table = as_table(np.reshape(np.asarray(x), (1, -1)), "x")[0], as_table(background, "background")
+    if len(row) != table.shape[1]:
+        raise ValueError(f"x has {len(row)} values, and background {table.shape[1]} features. Give one of its rows.")
+    return row, table
+
+
+def standardised(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The table in deviations from its means, and those deviations. A constant column has 0 for both."""
+    deviation = table.std(axis=0) * (np.ptp(table, axis=0) > 0)
+    return (table - table.mean(axis=0)) / np.where(deviation > 0, deviation, np.inf), deviation
+
+
+def correlated_groups(rows: Any, threshold: float = CORRELATED) -> list[list[int]]:
+    """Every column in one group, with all that a chain of correlations beyond ±`threshold` links it to."""
+    z = standardised(as_table(rows, "rows"))[0]
+    count, labels = connected_components(abs(z.T @ z) > threshold * len(z), directed=False)
+    return [np.flatnonzero(labels == group).tolist() for group in range(count)]
+
+
+class Columns:
+    """A row whose features can be replaced by the background's mean or, with `average`, by each of its rows in turn."""
+
+    def __init__(self, predict: Score, x: Any, background: Any, average: bool) -> None:
+        self._predict = predict
+        self._row, table = as_case(x, background)
+        self._fills = table if average else table.mean(axis=0, keepdims=True)
+        self.count = len(self._row)
+
+    def scores(self, shown: np.ndarray) -> np.ndarray:
+        """(n, 1), for each row of `shown` (n, features)."""
+        means = []
+        for some in spans(len(shown), max(1, _NUMBERS_AT_ONCE // self._fills.size)):
+            rows = np.where(shown[some, None], self._row, self._fills)
+            means.append(ask(self._predict, rows.reshape(-1, self.count)).reshape(len(rows), -1).mean(axis=1))
+        return np.concatenate(means)[:, None]
