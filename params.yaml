@@ -40,7 +40,11 @@ head:
   refit: true
   class_weight:
 audit:
-  examples: 4
-  lime_samples: 160
+  examples: 6
+  lime_samples: 256
+  controls: true
+  photos: true
+  remote_photos: false
+  intended_use:
 registry:
   name: cbmflow

@@ -2,6 +2,7 @@
 
 from collections.abc import Sequence
 
+from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes
 from cbmflow.method.layer import HELD_OUT_ROWS
@@ -25,8 +26,9 @@ def worth_doubling(before: float, reached: float, params: Params) -> bool:
 class Embedder:
     """One run's embedding. `done` holds the hashes of the images that it had to embed."""
 
-    def __init__(self, workspace: Workspace) -> None:
+    def __init__(self, workspace: Workspace, images: ImageFiles) -> None:
         self.workspace = workspace
+        self.images = images
         self.done: set[str] = set()
 
     def embed(self, spec: EncoderSpec, hashes: Sequence[str]) -> None:
@@ -38,7 +40,8 @@ class Embedder:
         with progress("embedded", len(missing), "images") as bar:
             count, offered = 0, _LEAST_SHARD
             while count < len(missing):
-                shard = embed_shard(self.workspace, spec, missing[count : count + offered], len(missing) - count)
+                some = missing[count : count + offered]
+                shard = embed_shard(self.workspace, spec, some, len(missing) - count, self.images)
                 load_shard(self.workspace, shard)
                 count, offered = count + shard.images, max(_LEAST_SHARD, 2 * shard.images)
                 bar.update(shard.images)

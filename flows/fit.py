@@ -1,16 +1,19 @@
-"""From images and filtered concept texts to a trained model."""
+"""From images and filtered concept texts to a trained model, and the classifiers that it is compared with."""
 
 from dataclasses import dataclass
 
+from cbmflow.audit.summary import Training
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.flows.embedding import Embedder
+from cbmflow.flows.examine import Subject
 from cbmflow.flows.precision import Precisions
 from cbmflow.params import Params
+from cbmflow.tasks.baselines import embed_prompts, embed_words, train_control, train_probe
 from cbmflow.tasks.cache import File
 from cbmflow.tasks.fidelity import compare_precisions
 from cbmflow.tasks.filter import Standing, filter_agreement, filter_presence
-from cbmflow.tasks.head import Trained, train_head, train_probe
+from cbmflow.tasks.head import Trained, train_head
 from cbmflow.tasks.ingest import Ingested
 from cbmflow.tasks.layer import train_layer
 
@@ -19,8 +22,7 @@ from cbmflow.tasks.layer import train_layer
 class Fitted:
     filtered: File
     trained: Trained
-    probe: File
-    same_decisions: float | None
+    subject: Subject
     teacher_images: int
 
 
@@ -48,8 +50,20 @@ def fit(
     filtered = filter_agreement(workspace, raw, present, layer, params.filters.agreement)
     trained = train_head(workspace, train, val, dataset.classes, backbone, layer, present.names, filtered, params.head)
 
-    same = compare_precisions(workspace, trained, val.images, compared).same_decisions if compared else None
+    same = compare_precisions(workspace, trained.model, val.images, compared).same_decisions if compared else None
     if same is not None and not precisions.confirm(backbone, same):
         return fit(embedder, dataset, ingested, raw, worded, encoders, params)
-    probe = train_probe(workspace, train, val, dataset.classes, backbone.fingerprint)
-    return Fitted(filtered, trained, probe, same, len(taught.train.read(workspace, list[str])))
+
+    data = train, val, dataset.classes, backbone.fingerprint
+    baselines = {"dense": train_probe(workspace, *data)}
+    if params.audit.controls:
+        zero_shot = embed_prompts(workspace, teacher.plain, dataset.classes).zero_shot
+        words = embed_words(workspace, teacher.plain, zero_shot, trained.concepts, params.seed)
+        worded_layer = train_layer(workspace, train.images, taught, words, params.layer, params.seed)
+        # As many weights as the model has, however it came by them.
+        head = params.head.model_copy(update={"lam": None, "nec": max(trained.nec, 1)})
+        for name, columns in (("sparse", None), ("random", trained.concepts), ("words", worded_layer)):
+            baselines[name] = train_control(workspace, *data, columns, head, params.seed)
+    training = Training(trained.curve, trained.converged, same)
+    subject = Subject(trained.model, dataset.classes, backbone, teacher, training, dict(sorted(baselines.items())))
+    return Fitted(filtered, trained, subject, len(taught.train.read(workspace, list[str])))

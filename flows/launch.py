@@ -1,20 +1,25 @@
-"""Start a run: check what can be checked, save the settings, and run the flow against its server."""
+"""Start a run or an audit: check what can be checked, save the settings, and run the flow against its server."""
 
 from __future__ import annotations
 
 import os
-from collections.abc import Sequence
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from cbmflow import files
 from cbmflow.concepts import remote
+from cbmflow.data.incoming import list_incoming
 from cbmflow.encoders.spec import resolve
+from cbmflow.errors import UserError
 from cbmflow.flows import server
 from cbmflow.flows.inputs import Inputs, assigned_keys, gather, settings
-from cbmflow.stores.workspace import Workspace
+from cbmflow.stores.workspace import Workspace, as_model_folder
 
 if TYPE_CHECKING:
+    from cbmflow.flows.audit import AuditOutcome
     from cbmflow.flows.train import Outcome
 
 
@@ -29,10 +34,7 @@ def init(workspace: Workspace, data: Path | None) -> None:
 def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[str] = ()) -> Outcome:
     file = settings(workspace, data, assignments)
     inputs = gather(workspace, file.params())
-    home = workspace.private / "prefect"
-    with workspace.locked(), server.started(home) as embedded:
-        if embedded:
-            os.environ.setdefault("PREFECT_HOME", str(home))
+    with _serving(workspace) as embedded:
         _try_llm(workspace, inputs, "llm.model" in assigned_keys(assignments))
         if data or assignments or not file.path.exists():
             # A name that is not a model must not be saved.
@@ -41,13 +43,45 @@ def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[st
             files.write(file.path, file.render())
 
         from cbmflow.flows.train import train
-        from cbmflow.tasks.cache import journal
 
-        with server.connected(embedded, workspace.cache / "results"), journal() as tasks:
-            state = train(str(workspace.root), return_state=True)
+        return _call(workspace, embedded, train)
+
+
+def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> AuditOutcome:
+    params = workspace.params_file().params()
+    if not as_model_folder(model):
+        workspace.require()
+    elif not data:
+        raise UserError("A model folder has no test split. Give images to audit it on, as in: cbmflow audit photos")
+    elif not workspace.exists:
+        workspace = Workspace(Path(tempfile.mkdtemp(prefix="cbmflow-")))
+    if data:
+        data = data.expanduser().resolve()
+        workspace.check_apart_from(data)
+        list_incoming(data, params.data.label)
+    with _serving(workspace) as embedded:
+        from cbmflow.flows.audit import audit
+
+        return _call(workspace, embedded, audit, data and str(data), model, photos and params.audit.photos)
+
+
+@contextmanager
+def _serving(workspace: Workspace) -> Iterator[server.EmbeddedServer | None]:
+    home = workspace.private / "prefect"
+    with workspace.locked(), server.started(home) as embedded:
         if embedded:
-            embedded.wait_for_records(str(state.state_details.flow_run_id), len(tasks.runs))
-        return state.result()
+            os.environ.setdefault("PREFECT_HOME", str(home))
+        yield embedded
+
+
+def _call(workspace: Workspace, embedded: server.EmbeddedServer | None, flow: Any, *arguments: Any) -> Any:
+    from cbmflow.tasks.cache import journal
+
+    with server.connected(embedded, workspace.cache / "results"), journal() as tasks:
+        state = flow(str(workspace.root), *arguments, return_state=True)
+    if embedded:
+        embedded.wait_for_records(str(state.state_details.flow_run_id), len(tasks.runs))
+    return state.result()
 
 
 def _try_llm(workspace: Workspace, inputs: Inputs, newly_named: bool) -> None:

@@ -5,19 +5,21 @@ from pathlib import Path
 
 from prefect import flow
 
-from cbmflow.audit.findings import Finding
+from cbmflow.audit.findings import Finding, Verdict
+from cbmflow.audit.lineage import Lineage
 from cbmflow.concepts.sources import choose_llm
 from cbmflow.data.dataset import Dataset, Skipped
+from cbmflow.data.snapshot import ImageFiles
 from cbmflow.flows.embedding import Embedder
+from cbmflow.flows.examine import examine, write_report
 from cbmflow.flows.fit import fit
 from cbmflow.flows.inputs import gather
 from cbmflow.params import FilterParams, RegistryParams
 from cbmflow.stores.registry import CHAMPION, Registry
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks import record
-from cbmflow.tasks.audit import audit
-from cbmflow.tasks.cache import Journal, journal, log
-from cbmflow.tasks.concepts import generate_concepts, listed_concepts
+from cbmflow.tasks.cache import Journal, journal, log, software
+from cbmflow.tasks.concepts import RawConcepts, generate_concepts, listed_concepts
 from cbmflow.tasks.encoders import pin_encoder
 from cbmflow.tasks.filter import filter_text
 from cbmflow.tasks.ingest import ingest
@@ -45,6 +47,7 @@ class Outcome:
     data_version: str
     concept_version: str
     metrics: dict[str, float]
+    verdict: Verdict
     findings: list[Finding]
     skipped: list[Skipped]
     computed: dict[str, float]
@@ -77,21 +80,36 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
     text_filters = FilterParams(**params.filters.model_dump(exclude={"presence", "agreement"}))
     standing = filter_text(workspace, raw, classes, teacher, params.teacher.template, text_filters)
 
-    embedder = Embedder(workspace)
+    embedder = Embedder(workspace, ImageFiles(workspace.snapshot))
     fitted = fit(embedder, dataset, ingested, raw, standing, (backbone, teacher), params)
-    trained, filtered = fitted.trained, fitted.filtered
-    audited = audit(
-        workspace, ingested.manifest, trained, fitted.probe, teacher.name, fitted.same_decisions, params.audit, seed
-    )
+    subject, filtered = fitted.subject, fitted.filtered
+    examined = examine(embedder, subject, dataset, ingested.manifest, None, params.audit, seed)
+    audited, metrics = examined.audited, examined.audited.metrics | fitted.trained.diagnostics
 
     versioned = record.version(
-        workspace, ingested.manifest, ingested.ledger, raw, filtered, audited, record.settings_digest(workspace)
+        workspace, ingested.manifest, ingested.ledger, raw, filtered, metrics, record.settings_digest(workspace)
     )
-    registered = record.register(workspace, trained, audited, versioned, params)
+    lineage = Lineage(
+        versions=versioned.versions | {"code_version": software()["code_version"]},
+        backbone=subject.backbone,
+        teacher=subject.teacher,
+        # A server's address is of no use to a reader, and may be private.
+        concept_source=raw.read(workspace, RawConcepts).source.partition(" at ")[0],
+        params=params.flat(),
+        intended_use=params.audit.intended_use,
+        audit_seed=seed,
+        audited_with=software(),
+    )
+    reported = write_report(embedder, examined, lineage, params.audit, registry)
+    registered = record.register(
+        workspace, subject.model, subject.baselines, audited.data, metrics, reported, versioned, params
+    )
     # Another registry counts its versions from 1 again, and its reports must not replace the workspace's.
     elsewhere = registry.external or params.registry != RegistryParams()
     folder = f"v{registered.version}" + (f"-{registered.identity[:8]}" if elsewhere else "")
-    published = record.publish(workspace, registered.version, folder, ingested.manifest, filtered, audited)
+    published = record.publish(
+        workspace, registered.version, folder, ingested.manifest, filtered, examined.evidence.predictions, reported
+    )
     workspace.commit(f"Record model version {registered.version}")
 
     computed = tasks.computed()
@@ -114,7 +132,8 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         synthetic=dataset.synthetic,
         data_version=versioned.versions["data_version"],
         concept_version=versioned.versions["concept_version"],
-        metrics=audited.metrics,
+        metrics=metrics,
+        verdict=audited.verdict,
         findings=audited.findings,
         skipped=dataset.skipped,
         computed=computed,

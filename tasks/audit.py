@@ -1,90 +1,109 @@
-"""Step 7: measure the model on the test split, and write the report."""
+"""Step 7: gather what was measured of a model into its audit."""
 
-import safetensors.numpy
+from typing import Any
+
+import numpy as np
 from pydantic import BaseModel
 
-from cbmflow.audit.cases import choose_examples, explain_case
-from cbmflow.audit.findings import Finding
-from cbmflow.audit.summary import build_audit
+from cbmflow.audit.copies import CopyCheck
+from cbmflow.audit.findings import Finding, Verdict
+from cbmflow.audit.labels import LabelCheck
+from cbmflow.audit.shortcuts import ShortcutCheck
+from cbmflow.audit.summary import Answers, Arrival, Checks, Model, Training, build_audit, examined
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.image import shared_encoder
+from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes
-from cbmflow.matrices import spans
-from cbmflow.model import ConceptModel, read_folder
-from cbmflow.params import AuditParams
+from cbmflow.matrices import Matrix, Subset
+from cbmflow.method.head import CurvePoint
+from cbmflow.model import read_folder, read_groups
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
+from cbmflow.tasks.baselines import read_linear
 from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.head import Trained
-from cbmflow.tasks.progress import progress
+from cbmflow.tasks.cases import Explained, Prediction
+from cbmflow.tasks.head import Stored
+
+
+class Example(BaseModel):
+    row: int
+    """In the test split."""
+    kind: str
+    explained: Explained
+
+
+class Evidence(BaseModel):
+    """The results of the audit's other steps."""
+
+    predictions: File
+    baselines: dict[str, File]
+    zero_shot: File
+    zero_shot_images: int
+    """How many of the test split's first images the teacher has embedded."""
+    shortcuts: File
+    labels: File
+    copies: File
+    examples: list[Example]
 
 
 class Audited(BaseModel):
     data: File
-    page: File
-    page_without_photos: File
-    predictions: File
+    """All of audit.json but the lineage, which names the code, and so would make each release a new model version."""
     metrics: dict[str, float]
+    verdict: Verdict
     findings: list[Finding]
 
 
-@step("audit", "Auditing the model")
+def _answers(workspace: Workspace, file: File, features: Matrix) -> Answers:
+    linear = read_linear(workspace, file)
+    return Answers(linear.predict(features), [CurvePoint(*point) for point in linear.curve.tolist()])
+
+
+@step("audit", "Measuring the model")
 def audit(
     workspace: Workspace,
+    model: Stored,
+    training: Training,
+    teacher: EncoderSpec,
     manifest: File,
-    trained: Trained,
-    probe: File,
-    teacher: str,
-    same_decisions: float | None,
-    params: AuditParams,
+    arrival: Arrival | None,
+    evidence: Evidence,
     seed: int,
 ) -> Audited:
-    from cbmflow.report.pages import audit_page  # matplotlib is slow to import, and a cached run draws nothing
-
-    dataset = manifest.read(workspace, Dataset)
-    backbone, bottleneck = read_folder(workspace.root / trained.folder)
-    test = dataset.split("test")
-    weights = safetensors.numpy.load_file(probe.at(workspace))
-    decisions, dense = [], []
-    with Database(workspace).matrix(backbone.fingerprint, [item.sha256 for item in test]) as features:
-        for block in (features[rows] for rows in spans(len(test), 2048)):
-            decisions += bottleneck.decide(block, top=0)
-            dense += (block @ weights["coef"].T + weights["intercept"]).argmax(axis=1).tolist()
-
-    cases = []
-    if chosen := [test[i] for i in choose_examples(test, decisions, params.examples, seed)]:
-        model = ConceptModel(shared_encoder(backbone), bottleneck)
-        with progress("explained", len(chosen), "images") as bar:
-            for item in chosen:
-                image = workspace.snapshot.file(item.sha256)
-                cases.append(explain_case(model, image, item.path, item.label, params.lime_samples, seed))
-                bar.update()
-
-    report = build_audit(
-        dataset,
-        bottleneck,
-        trained.files["concepts.json"].read(workspace, FilteredConcepts).concepts,
-        [decision.label for decision in decisions],
-        [bottleneck.classes[k] for k in dense],
-        cases,
-        model_id=trained.model_id,
-        backbone=backbone.name,
-        teacher=teacher,
-        precision=backbone.precision,
-        same_decisions=same_decisions,
-        curve=trained.curve,
-        converged=trained.converged,
+    dataset, database, folder = manifest.read(workspace, Dataset), Database(workspace), workspace.root / model.folder
+    backbone, bottleneck = read_folder(folder)
+    fates = model.files["concepts.json"].read(workspace, FilteredConcepts).concepts
+    predictions = evidence.predictions.read(workspace, list[Prediction])
+    number = {label: k for k, label in enumerate(bottleneck.classes)}
+    checks = Checks(
+        evidence.shortcuts.read(workspace, ShortcutCheck),
+        evidence.labels.read(workspace, LabelCheck | None),  # type: ignore[arg-type]
+        evidence.copies.read(workspace, CopyCheck),
     )
-    predictions = [
-        item.model_dump(include={"path", "sha256", "label"}) | {"predicted": d.label, "probability": d.probability}
-        for item, d in zip(test, decisions, strict=True)
+    examples = [
+        {"path": row.path, "sha256": row.sha256, "truth": row.label or None, "kind": example.kind}
+        | example.explained.data.read(workspace, dict[str, Any])
+        for example in evidence.examples
+        for row in [predictions[example.row]]
     ]
-    return Audited(
-        data=File.store(workspace, "audit.json", json_bytes(report)),
-        page=File.store(workspace, "audit.html", audit_page(report, cases)),
-        page_without_photos=File.store(workspace, "audit.html", audit_page(report, cases, photos=False)),
-        predictions=File.store(workspace, "predictions.json", json_bytes(predictions)),
-        metrics=report.metrics() | trained.diagnostics,
-        findings=report.findings,
-    )
+    hashes = [item.sha256 for item in examined(dataset, bool(arrival))]
+    with database.matrix(backbone.fingerprint, hashes) as features:
+        tested = Subset(features, np.arange(len(hashes) - len(predictions), len(hashes)))
+        rivals = {name: _answers(workspace, file, tested) for name, file in evidence.baselines.items()}
+        if seen := [row.sha256 for row in predictions[: evidence.zero_shot_images]]:
+            with database.matrix(teacher.fingerprint, seen) as embeddings:
+                rivals["zero_shot"] = _answers(workspace, evidence.zero_shot, embeddings)
+        report = build_audit(
+            Model(model.model_id, backbone, teacher.name, bottleneck, fates, read_groups(folder), training),
+            dataset,
+            arrival,
+            features,
+            np.array([number[row.predicted] for row in predictions]),
+            np.array([row.probability for row in predictions]),
+            rivals,
+            checks,
+            examples,
+            seed,
+        )
+    data = File.store(workspace, "audit.json", json_bytes(report))
+    return Audited(data=data, metrics=report.metrics(), verdict=report.verdict, findings=report.findings)

@@ -104,8 +104,12 @@ def code_version() -> str:
     An upgrade thus reruns the steps, but embeds no image and asks no question: those have keys of their own.
     """
     roots = [Path(str(resources.files(package))) for package in ("cbmflow", "cbmflow.tasks", "cbmflow.flows")]
-    sources = {path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".html", ".css")}
+    sources = {path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".html", ".css", ".js")}
     return files.digest(sorted(map(files.file_sha256, sources)), [metadata.version(name) for name in _LIBRARIES])
+
+
+def software() -> dict[str, str]:
+    return {"code_version": code_version()[:12]} | {name: metadata.version(name) for name in ("cbmflow", *_LIBRARIES)}
 
 
 def cache_key(name: str, arguments: dict[str, Any]) -> str:

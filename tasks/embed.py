@@ -5,6 +5,7 @@ import time
 import numpy as np
 from pydantic import BaseModel
 
+from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.stores.database import Database, shard_bytes
@@ -20,7 +21,7 @@ class Shard(BaseModel):
 
 
 @step("embed")
-def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str], pending: int) -> Shard:
+def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str], pending: int, images: ImageFiles) -> Shard:
     """Embed `hashes` from the start, stopping after the batch that passes SHARD_SECONDS: a crash loses no more.
 
     `pending` counts the images of this shard and the later ones.
@@ -29,7 +30,7 @@ def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str], pend
     encoder.expect(pending)
     deadline = time.monotonic() + SHARD_SECONDS
     batches = []
-    for batch in encoder.embed_all(map(workspace.snapshot.file, hashes)):
+    for batch in encoder.embed_all(map(images.file, hashes)):
         batches.append(batch)
         if time.monotonic() > deadline:
             break

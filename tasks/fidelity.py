@@ -9,7 +9,7 @@ from cbmflow.model import read_folder
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.head import Trained
+from cbmflow.tasks.head import Stored
 
 
 class Compared(BaseModel):
@@ -17,9 +17,9 @@ class Compared(BaseModel):
 
 
 @step("fidelity")
-def compare_precisions(workspace: Workspace, trained: Trained, val: File, both: list[str]) -> Compared:
+def compare_precisions(workspace: Workspace, model: Stored, val: File, both: list[str]) -> Compared:
     """`both` are images that are embedded in fp32 too."""
-    backbone, bottleneck = read_folder(workspace.root / trained.folder)
+    backbone, bottleneck = read_folder(workspace.root / model.folder)
     database = Database(workspace)
     exact, reduced = (
         bottleneck.logits(database.embeddings(spec.fingerprint, both))

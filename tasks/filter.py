@@ -33,12 +33,15 @@ class Standing(BaseModel):
 
 def _standing(workspace: Workspace, pool: list[Concept], drops: Drops, texts: Mapping[str, np.ndarray]) -> Standing:
     names = filters.survivors(pool, drops)
-    embeddings = safetensors.numpy.save({"texts": np.stack([texts[name] for name in names])})
     return Standing(
         names=File.store(workspace, "concepts.json", json_bytes(names)),
-        texts=File.store(workspace, "texts.safetensors", embeddings),
+        texts=store_texts(workspace, np.stack([texts[name] for name in names])),
         drops=File.store(workspace, "drops.json", json_bytes(drops)),
     )
+
+
+def store_texts(workspace: Workspace, texts: np.ndarray) -> File:
+    return File.store(workspace, "texts.safetensors", safetensors.numpy.save({"texts": texts}))
 
 
 def read_texts(workspace: Workspace, texts: File) -> np.ndarray:

@@ -2,11 +2,13 @@
 
 from pydantic import BaseModel
 
-from cbmflow.data.dataset import Dataset
+from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.incoming import with_classes
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.listing import SPLITS, Listing
-from cbmflow.data.snapshot import READ_ERROR
-from cbmflow.data.splits import assign
+from cbmflow.data.snapshot import READ_ERROR, Snapshot, check_readable
+from cbmflow.data.splits import assign, group_copies
+from cbmflow.errors import UserError
 from cbmflow.files import json_bytes
 from cbmflow.params import DataParams
 from cbmflow.stores import versions
@@ -42,6 +44,7 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
     ledger = Ledger() if stored is None else Ledger.from_bytes(stored)
     with progress("hashed", len(listing.files), "files") as bar:
         seen, skipped = snapshot.take(listing, ledger, bar.update)
+    check_readable(listing, seen, skipped)
     before = ledger.entries
     items, ledger = assign(seen, ledger, params, seed)
     if moved := sum(entry.split != ledger.entries[sha256].split for sha256, entry in before.items()):
@@ -63,3 +66,22 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
         snapshot_stamp=snapshot.stamp(),
         read_errors=any(file.reason.startswith(READ_ERROR) for file in skipped),
     )
+
+
+def take_in(
+    workspace: Workspace, listing: Listing, classes: list[str], copies: Snapshot, params: DataParams
+) -> tuple[Dataset, dict[str, int]]:
+    """New images for an audit, as a test split, with the count under each name that is not in `classes`.
+
+    A copy of an image in the ledger joins that image's group. The ledger is only read.
+    """
+    path = workspace.root / LEDGER
+    ledger = Ledger.from_bytes(path.read_bytes()) if path.exists() else Ledger()
+    listing.files, unknown = with_classes(listing, classes)
+    with progress("hashed", len(listing.files), "files") as bar:
+        seen, skipped = copies.take(listing, ledger, bar.update)
+    if not seen:
+        raise UserError(f"Found no readable image ({skipped[0].path}: {skipped[0].reason}). Give JPEG or PNG files.")
+    group_of = group_copies(seen, ledger, params.copies == "similar")[0]
+    items = [Item(path=i.path, label=i.label, sha256=i.sha256, split="test", group=group_of[i.sha256]) for i in seen]
+    return Dataset(images=items, skipped=skipped), unknown

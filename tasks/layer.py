@@ -10,7 +10,7 @@ from pydantic import BaseModel
 from cbmflow.encoders.text import unit
 from cbmflow.estimators.bottleneck import ConceptBottleneck
 from cbmflow.matrices import UnitRows
-from cbmflow.method.layer import Lessons
+from cbmflow.method.layer import ConceptLayer, Lessons
 from cbmflow.params import LayerParams
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
@@ -48,7 +48,7 @@ def try_layer(workspace: Workspace, taught: Taught, texts: File) -> Tried:
     return Tried(agreement=float(layer.agreement.mean()))
 
 
-@step("layer", "Training the concept layer")
+@step("layer", "Training a concept layer")
 def train_layer(workspace: Workspace, train: File, taught: Taught, texts: File, params: LayerParams, seed: int) -> File:
     model = ConceptBottleneck(
         layer=params.recipe, steps=params.steps, enough_agreement=params.enough_agreement, seed=seed
@@ -59,3 +59,7 @@ def train_layer(workspace: Workspace, train: File, taught: Taught, texts: File, 
     ):
         layer = model.fit_layer(features, lessons)
     return File.store(workspace, "layer.safetensors", safetensors.numpy.save(asdict(layer)))
+
+
+def read_layer(workspace: Workspace, layer: File) -> ConceptLayer:
+    return ConceptLayer(**safetensors.numpy.load_file(layer.at(workspace)))

@@ -15,6 +15,7 @@ from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck, Decision
 
 FORMAT = 2
+MODEL_FILES = ("model.json", "bottleneck.safetensors", "concepts.json", "groups.json")
 
 
 class ConceptModel(torch.nn.Module):
@@ -72,3 +73,9 @@ def read_folder(folder: Path) -> tuple[EncoderSpec, Bottleneck]:
             f"{folder} is not a whole cbmflow model ({error}). Give a folder with model.json and "
             "bottleneck.safetensors in it."
         ) from None
+
+
+def read_groups(folder: Path) -> list[list[str]]:
+    """The groups of concepts that are correlated on the training images, if the folder records them."""
+    path = folder / "groups.json"
+    return json.loads(path.read_bytes()) if path.exists() else []

@@ -73,8 +73,12 @@ class HeadParams(Section):
 
 
 class AuditParams(Section):
-    examples: int = Field(default=4, ge=0)
-    lime_samples: int = Field(default=160, ge=64)
+    examples: int = Field(default=6, ge=0)
+    lime_samples: int = Field(default=256, ge=64, le=100_000)
+    controls: bool = True
+    photos: bool = True
+    remote_photos: bool = False
+    intended_use: str | None = None
 
 
 class RegistryParams(Section):
@@ -97,13 +101,13 @@ class Params(Section):
 
     def flat(self) -> dict[str, Any]:
         """Every setting under its dotted key."""
-        return dict(_flatten(self.model_dump()))
+        return dict(flatten(self.model_dump()))
 
 
-def _flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
+def flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]:
     for key, value in tree.items():
         if isinstance(value, dict) and value:
-            yield from _flatten(value, f"{prefix}{key}.")
+            yield from flatten(value, f"{prefix}{key}.")
         else:
             yield f"{prefix}{key}", value
 
@@ -156,7 +160,7 @@ class ParamsFile:
             problem = error.errors()[0]
             key = ".".join(map(str, problem["loc"][:2]))
             if problem["type"] == "extra_forbidden":
-                key = next(_flatten({key: problem["input"]}))[0]
+                key = next(flatten({key: problem["input"]}))[0]
                 if key in Params().flat():
                     section, _, name = key.partition(".")
                     raise UserError(
@@ -178,3 +182,8 @@ def render(tree: Any) -> bytes:
     yaml.width = 4096
     yaml.dump(tree, out)
     return out.getvalue()
+
+
+def parse(text: bytes) -> dict[str, Any]:
+    """What `render` wrote."""
+    return YAML(typ="safe").load(text)

@@ -1,78 +1,170 @@
-"""Single decisions in depth: contributions, LIME and occlusion."""
+"""Single decisions in depth, with the tests of their explanations."""
 
-from collections import Counter
-from collections.abc import Sequence
+from collections import defaultdict
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
-from itertools import zip_longest
+from itertools import chain, zip_longest
 from typing import Any
 
 import numpy as np
-from scipy.special import logsumexp
 
-from cbmflow.data.dataset import Item
+from cbmflow import explain
+from cbmflow.audit.findings import Finding
+from cbmflow.audit.measures import log_odds
 from cbmflow.data.decode import ImageSource
-from cbmflow.explain import LimeResult, OcclusionResult, lime_image, occlude_image
-from cbmflow.method.bottleneck import Decision
+from cbmflow.explain.settling import LEAST_R2, Explanation
+from cbmflow.method.bottleneck import Bottleneck, Decision
 from cbmflow.model import ConceptModel
 
-_GOOD_FIT = 0.5
+_MAPPED = 3
+_RIVALS = 2
+_MOST_CONCEPTS = 200
+_NEGLIGIBLE = 0.05
+_CHECKS = ("r2", "left_out_r2", "samples", "effective_samples", "kernel_width", "seed", "seed_overlap", "width_overlap")
 
 
 @dataclass(frozen=True)
 class Case:
-    path: str
-    truth: str | None
+    data: dict[str, Any]
+    """As JSON."""
     decision: Decision
     view: np.ndarray
     """The pixels that the backbone saw."""
-    lime: LimeResult
-    occlusion: OcclusionResult
+    segments: np.ndarray
 
-    @property
-    def lime_fits(self) -> bool:
-        return self.lime.r2 >= _GOOD_FIT
 
-    def data(self) -> dict[str, Any]:
-        """Everything but the pixels, as JSON."""
-        regions = []
-        for index, weight in enumerate(self.lime.weights.tolist()):
-            rows, columns = np.nonzero(self.lime.segments == index)
-            box = [int(edge) for edge in (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)]
-            regions.append({"box": box, "pixels": len(rows), "weight": weight})
-        fit = {name: value for name, value in vars(self.lime).items() if not isinstance(value, np.ndarray)}
-        return {
-            "path": self.path,
-            "truth": self.truth,
-            **asdict(self.decision),
-            "lime": {**fit, "fits": self.lime_fits, "regions": regions},
-            "occlusion": {"log_odds": self.occlusion.score, "drops": self.occlusion.drops.tolist()},
+def _checks(lime: Explanation) -> dict[str, Any]:
+    figures = {name: getattr(lime, name) for name in (*_CHECKS, "settled", "doubts")}
+    return figures | {"fits": lime.left_out_r2 >= LEAST_R2}
+
+
+def _estimate(lime: Explanation, place: int) -> dict[str, float | None]:
+    figures = {"weight": lime.weights[place], "low": lime.low[place], "high": lime.high[place]}
+    return {name: float(value) if np.isfinite(value) else None for name, value in figures.items()}
+
+
+def _opposed(slope: float, drop: float) -> bool:
+    return bool(slope * drop < 0 and min(abs(slope), abs(drop)) >= _NEGLIGIBLE)
+
+
+def _over_concepts(bottleneck: Bottleneck, z: np.ndarray, groups: list[list[str]], seed: int) -> dict[str, Any] | None:
+    """LIME and occlusion over the concepts that the predicted class and its nearest rivals use."""
+    coef, intercept = (tensor.cpu().double().numpy() for tensor in (bottleneck.coef, bottleneck.intercept))
+    logits = coef @ z + intercept
+    leading = np.argsort(-logits, kind="stable")[: 1 + _RIVALS]
+    stakes = abs(coef[leading]).max(axis=0) * (1 + abs(z))
+    if not len(used := np.argsort(-stakes, kind="stable")[: min(np.count_nonzero(stakes), _MOST_CONCEPTS)]):
+        return None
+
+    def score(rows: np.ndarray) -> np.ndarray:
+        return log_odds(logits + (rows - z[used]) @ coef[:, used].T, leading[0])
+
+    standardised = np.outer([-1, 1], np.ones(len(used)))  # stands in for the training activations
+    lime = explain.lime_tabular(score, z[used], standardised, features=len(used), seed=seed)
+    drops = explain.occlude_tabular(score, z[used], standardised).drops
+    group_of = {name: group for group in groups for name in group}
+    terms = [
+        {
+            "concept": (name := bottleneck.concepts[used[i]]),
+            "activation": float(z[used[i]]),
+            **_estimate(lime, place),
+            "occlusion": float(drops[i]),
+            "signs_differ": _opposed(lime.weights[place], drops[i]),
+            "group": [other for other in group_of.get(name, []) if other != name],
+        }
+        for place, i in enumerate(lime.indices.tolist())
+    ]
+    return _checks(lime) | {"terms": terms}
+
+
+def _regions(lime: explain.LimeResult, alone: Mapping[int, float]) -> Iterator[dict[str, Any]]:
+    for index, weight in enumerate(lime.weights.tolist()):
+        rows, columns = np.nonzero(lime.segments == index)
+        yield {
+            "box": [int(edge) for edge in (columns.min(), rows.min(), columns.max() + 1, rows.max() + 1)],
+            "pixels": len(rows),
+            **_estimate(lime, index),
+            "occlusion": alone.get(index),
+            "signs_differ": _opposed(weight, alone.get(index, 0)),
         }
 
 
-def explain_case(
-    model: ConceptModel, image: ImageSource, path: str, truth: str | None, samples: int, seed: int
-) -> Case:
-    """Both maps explain the log-odds of the predicted class, which keeps moving where its probability is flat at 1."""
-    view = model.encoder.view(image)
-    decision = model.explain(image)
-    k = model.classes.index(decision.label)
+def explain_case(model: ConceptModel, groups: list[list[str]], image: ImageSource, samples: int, seed: int) -> Case:
+    """The maps explain the log-odds of the predicted class. The leading concepts are read off the same passes."""
+    bottleneck, view = model.bottleneck, model.encoder.view(image)
+    features = model.encoder.embed([view])
+    (decision,) = bottleneck.decide(features)
+    k, logits = model.classes.index(decision.label), bottleneck.logits(features)[0]
+    mapped = [model.concepts.index(term.concept) for term in decision.contributions[:_MAPPED]]
 
-    def log_odds(views: np.ndarray) -> np.ndarray:
-        logits = model.bottleneck.logits(model.encoder.embed(list(views)))
-        return logits[:, k] - logsumexp(np.delete(logits, k, axis=1), axis=1)
+    def score(views: np.ndarray) -> np.ndarray:
+        features = model.encoder.embed(list(views))
+        return np.column_stack([log_odds(bottleneck.logits(features), k), bottleneck.transform(features)[:, mapped]])
 
-    lime = lime_image(log_odds, view, samples, seed=seed)
-    return Case(path, truth, decision, view, lime, occlude_image(log_odds, view))
+    lime = explain.lime_image(score, view, samples, seed=seed)
+    occlusion = explain.occlude_image(score, view)
+    top = np.sort(lime.indices)
+    only_top = np.where(np.isin(lime.segments, top), lime.segments, len(lime.weights))
+    alone = dict(zip(top.tolist(), explain.occlude_image(score, view, segments=only_top).drops.tolist(), strict=False))
+    curves = explain.deletion_curves(score, view, lime.segments, lime.weights, seed=seed)
+    maps = zip(mapped, lime.maps.tolist(), lime.maps_r2.tolist(), occlusion.maps.tolist(), strict=True)
+    data = {
+        **asdict(decision),
+        "runner_up": model.classes[max((j for j in range(len(logits)) if j != k), key=logits.__getitem__)],
+        "lime": _checks(lime) | {"top": lime.indices.tolist(), "regions": list(_regions(lime, alone))},
+        "occlusion": {"log_odds": occlusion.score, "drops": occlusion.drops.tolist()},
+        "concept_lime": _over_concepts(bottleneck, bottleneck.transform(features)[0].astype(float), groups, seed),
+        "concept_maps": [
+            {"concept": model.concepts[j], "weights": weights, "r2": r2, "fits": r2 >= LEAST_R2, "drops": drops}
+            for j, weights, r2, drops in maps
+        ],
+        "curves": {name: np.asarray(value).tolist() for name, value in vars(curves).items()},
+    }
+    if min(curves.deletion_gain, curves.insertion_gain) <= 0:
+        data["lime"]["doubts"] = [*lime.doubts, "its order of the regions does no better than a random one"]
+    return Case(data, decision, view, lime.segments)
 
 
-def choose_examples(items: Sequence[Item], decisions: Sequence[Decision], count: int, seed: int) -> list[int]:
-    """Take turns between the most confident errors and right answers drawn at random, one class after another."""
-    wrong = [i for i, item in enumerate(items) if decisions[i].label != item.label]
-    wrong.sort(key=lambda i: -decisions[i].probability)
-    taken: Counter[str] = Counter()
-    turn = {}
-    for i in np.random.default_rng(seed).permutation(len(items)).tolist():
-        if decisions[i].label == items[i].label:
-            turn[i] = taken[items[i].label]
-            taken[items[i].label] += 1
-    return [i for pair in zip_longest(wrong, sorted(turn, key=turn.__getitem__)) for i in pair if i is not None][:count]
+def choose_examples(
+    labels: Sequence[str], predicted: Sequence[str], margins: np.ndarray, count: int, seed: int
+) -> dict[int, str]:
+    """Rows with their kind, taking turns among the kinds. A margin is the lead of the first logit over the second.
+
+    An image is typical if its margin is near the median of its class's right answers. An empty label is unknown.
+    """
+    closest = np.argsort(margins, kind="stable").tolist()
+    answers = defaultdict(list)
+    for i in closest:
+        if labels[i] in ("", predicted[i]):
+            answers[predicted[i]].append(i)
+    classes = np.random.default_rng(seed).permutation(sorted(answers)).tolist()
+    central = [
+        [rows[p] for p in np.argsort(abs(np.arange(len(rows)) - len(rows) // 2))]
+        for rows in map(answers.get, classes)
+        if rows
+    ]
+    wrong = [i for i in reversed(closest) if labels[i] not in ("", predicted[i])]
+    queues = {
+        "confident error": iter(wrong[: (len(wrong) + 1) // 2]),
+        "typical": (i for i in chain.from_iterable(zip_longest(*central)) if i is not None),
+        "near miss": iter(closest),
+    }
+    chosen: dict[int, str] = {}
+    while len(chosen) < min(count, len(closest)):
+        for kind, queue in queues.items():
+            if len(chosen) < count and (row := next((i for i in queue if i not in chosen), None)) is not None:
+                chosen[row] = kind
+    return dict(sorted(chosen.items(), key=lambda entry: entry[1]))
+
+
+def findings(examples: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
+    if doubtful := sum(bool(example["lime"]["doubts"]) for example in examples):
+        unsettled = any(not example["lime"]["settled"] for example in examples)
+        yield Finding(
+            "unstable_explanation",
+            "info",
+            f"The LIME map fails a check on {doubtful} of the {len(examples)} examples. The concept contributions "
+            "beside it are exact, and do not depend on it.",
+            "Do not rely on the maps marked so."
+            + " Raise audit.lime_samples for those that did not settle." * unsettled,
+        )

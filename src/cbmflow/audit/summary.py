@@ -1,100 +1,277 @@
-"""The audit of one model on its test split, as one document."""
+"""The audit of one model on its test split or on new images, as one document."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections import Counter
+from collections.abc import Iterator, Mapping
+from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
-from cbmflow.audit import findings, measures
-from cbmflow.audit.cases import Case
+import numpy as np
+
+from cbmflow.audit import cases, concepts, controls, copies, drift, fidelity, labels, measures, performance, shortcuts
+from cbmflow.audit.concepts import Profile, Sweep, Weight
+from cbmflow.audit.findings import Finding, Verdict, by_severity, counted, quoted, verdict
+from cbmflow.audit.measures import Accuracy
 from cbmflow.concepts.filters import Fate
-from cbmflow.data.dataset import Dataset, Skipped
+from cbmflow.data.dataset import Dataset, Item, Skipped
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.errors import suggest
+from cbmflow.matrices import Matrix, Subset
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
 
-FORMAT = 1
+FORMAT = 2
+
+
+@dataclass(frozen=True)
+class Training:
+    """What is known of how a model was trained."""
+
+    curve: list[CurvePoint]
+    converged: bool = True
+    same_decisions: float | None = None
+
+
+@dataclass(frozen=True)
+class Arrival:
+    """What sets an audit of new images apart. They are the dataset's test split, after the model's train and val."""
+
+    unknown: dict[str, int]
+    """How many images lie under each name that is no class of the model."""
+    tested: Accuracy | None
+    """On the model's own test split."""
+    earlier: list[Finding]
+    """From the audit that the model was registered with."""
+
+
+@dataclass(frozen=True)
+class Model:
+    id: str
+    backbone: EncoderSpec
+    teacher: str
+    bottleneck: Bottleneck
+    fates: list[Fate]
+    groups: list[list[str]]
+    training: Training
+
+
+@dataclass(frozen=True)
+class Checks:
+    shortcuts: shortcuts.ShortcutCheck
+    labels: labels.LabelCheck | None
+    copies: copies.CopyCheck
+
+
+@dataclass(frozen=True)
+class Answers:
+    """A classifier's class numbers for the test split, in order. They may stop short of its end."""
+
+    classes: np.ndarray
+    curve: list[CurvePoint]
 
 
 @dataclass(frozen=True)
 class Audit:
+    """docs/audit.md says what each part is."""
+
     format: int
     model_id: str
     backbone: str
     teacher: str
     precision: str
-    """The backbone's."""
     same_decisions: float | None
-    """The share of decisions that fp32 would leave as they are, if the precision is lower."""
     synthetic: bool
+    new_data: bool
     images: dict[str, int]
-    accuracy: float
+    verdict: Verdict
+    findings: list[Finding]
+    not_checked: list[str]
+    accuracy: float | None
     nec: float
     agreement: float
-    """With CLIP, on validation images: the mean over the kept concepts."""
-    test: measures.Accuracy
-    dense_probe: measures.Accuracy
+    test: Accuracy | None
+    without_leaks: Accuracy | None
+    dense_probe: Accuracy | None
+    baselines: list[controls.Baseline]
+    confusions: list[measures.Confusion]
+    calibration: measures.Calibration | None
     curve: list[CurvePoint]
-    """Validation accuracy against NEC."""
-    findings: list[findings.Finding]
-    rules: list[measures.Rule]
-    examples: list[dict[str, Any]]
+    rules: list[performance.Rule]
     concepts: list[Fate]
+    groups: list[list[str]]
+    profiles: list[Profile]
+    importance: list[Weight]
+    dependence: list[Sweep]
+    examples: list[dict[str, Any]]
+    shortcuts: shortcuts.ShortcutCheck
+    labels: labels.LabelCheck | None
+    copies: copies.CopyCheck
+    drift: list[drift.Shift]
     skipped: list[Skipped]
 
     def metrics(self) -> dict[str, float]:
+        scored = {}
+        if self.test and self.calibration:
+            scored = {"accuracy": self.test.value, "accuracy_low": self.test.low, "accuracy_high": self.test.high}
+            scored["calibration_error"] = self.calibration.error
+        severities = Counter(finding.severity for finding in self.findings)
         return {
-            "accuracy": self.accuracy,
-            "accuracy_low": self.test.low,
-            "accuracy_high": self.test.high,
-            "dense_accuracy": self.dense_probe.value,
+            **scored,
+            **{f"{baseline.name}_accuracy": baseline.accuracy.value for baseline in self.baselines},
             "nec": self.nec,
             "agreement": self.agreement,
             "concepts_proposed": len(self.concepts),
             "concepts_kept": sum(fate.kept for fate in self.concepts),
+            "findings_critical": severities["critical"],
+            "findings_warning": severities["warning"],
             **{f"images_{split}": count for split, count in self.images.items()},
         }
 
 
+def examined(dataset: Dataset, new: bool) -> list[Item]:
+    """The images that an audit is about. The test split comes last."""
+    return [item for split in (["test"] if new else ["train", "val", "test"]) for item in dataset.split(split)]
+
+
 def build_audit(
+    model: Model,
     dataset: Dataset,
-    bottleneck: Bottleneck,
-    fates: list[Fate],
-    predicted: Sequence[str],
-    dense_predicted: Sequence[str],
-    cases: Sequence[Case],
-    *,
-    model_id: str,
-    backbone: str,
-    teacher: str,
-    precision: str,
-    same_decisions: float | None,
-    curve: list[CurvePoint],
-    converged: bool,
+    arrival: Arrival | None,
+    features: Matrix,
+    answers: np.ndarray,
+    confidence: np.ndarray,
+    rivals: Mapping[str, Answers],
+    checks: Checks,
+    examples: list[dict[str, Any]],
+    seed: int,
 ) -> Audit:
-    """`predicted` and `dense_predicted` follow the order of the dataset's test split."""
-    truth = [item.label for item in dataset.split("test")]
-    test, dense = measures.accuracy(truth, predicted), measures.accuracy(truth, dense_predicted)
-    agreement = fmean(fate.score for fate in fates if fate.kept)
-    found = [*findings.about_data(dataset), *findings.about_model(test, dense, agreement, cases)]
-    found += findings.about_training(precision, same_decisions, converged)
-    return Audit(
+    """`features` follows `examined`. `answers` and `confidence` are the model's, for the test split."""
+    bottleneck, items, test = model.bottleneck, examined(dataset, bool(arrival)), dataset.split("test")
+    number = {label: k for k, label in enumerate(bottleneck.classes)}
+    truth = np.array([number.get(item.label, -1) for item in test])
+    known, right = truth >= 0, answers == truth
+    given, predicted = np.array([item.label for item in test]), np.array(bottleneck.classes)[answers]
+
+    def accuracy(rows: np.ndarray) -> Accuracy | None:
+        return measures.accuracy(right[rows]) if rows.any() else None
+
+    baselines = []
+    for name, rival in rivals.items():
+        if len(rows := np.flatnonzero(known[: len(rival.classes)])):
+            theirs = rival.classes[rows] == truth[rows]
+            baselines.append(
+                controls.Baseline(name, measures.accuracy(theirs), measures.lead(right[rows], theirs), rival.curve)
+            )
+    shuffled = (np.flatnonzero(known) if known.any() else np.arange(len(test)))[: concepts.SHUFFLED_IMAGES]
+    test_features = Subset(features, np.arange(len(items) - len(test), len(items)))
+    importance, dependence = concepts.influence(
+        bottleneck, model.groups, test_features[shuffled], np.where(known, truth, answers)[shuffled], seed
+    )
+    leaked = {pair.image for pair in checks.copies.leaks if pair.image.split == "test"}
+    overall, counts = accuracy(known), dataset.counts()
+    measurable = arrival and len(test) >= drift.LEAST_IMAGES
+    audit = Audit(
         format=FORMAT,
-        model_id=model_id,
-        backbone=backbone,
-        teacher=teacher,
-        precision=precision,
-        same_decisions=same_decisions,
-        curve=curve,
+        model_id=model.id,
+        backbone=model.backbone.name,
+        teacher=model.teacher,
+        precision=model.backbone.precision,
+        same_decisions=model.training.same_decisions,
         synthetic=dataset.synthetic,
-        images=dataset.counts(),
-        accuracy=test.value,
+        new_data=bool(arrival),
+        images=counts,
+        verdict=verdict([]),
+        findings=[],
+        not_checked=[],
+        accuracy=overall.value if overall else None,
         nec=bottleneck.nec,
-        agreement=agreement,
-        test=test,
-        dense_probe=dense,
-        findings=sorted(found, key=lambda finding: findings.SEVERITIES.index(finding.severity)),
-        rules=measures.rules(bottleneck, truth, predicted),
-        examples=[case.data() for case in cases],
-        concepts=fates,
+        agreement=fmean(fate.score for fate in model.fates if fate.kept),
+        test=overall,
+        without_leaks=accuracy(known & [item not in leaked for item in test]) if leaked else None,
+        dense_probe=next((baseline.accuracy for baseline in baselines if baseline.name == "dense"), None),
+        baselines=baselines,
+        confusions=measures.confusions(given[known].tolist(), predicted[known].tolist()),
+        calibration=measures.calibration(confidence[known], right[known]) if overall else None,
+        curve=model.training.curve,
+        rules=performance.rules(bottleneck, given.tolist(), predicted.tolist()),
+        concepts=model.fates,
+        groups=model.groups,
+        profiles=concepts.profiles(bottleneck, model.groups, items, features, importance),
+        importance=importance,
+        dependence=dependence,
+        examples=examples,
+        shortcuts=checks.shortcuts,
+        labels=checks.labels,
+        copies=checks.copies,
+        drift=drift.shifts(bottleneck, test_features, counts["train"] or np.inf) if measurable else [],
         skipped=dataset.skipped,
     )
+    found = by_severity(_findings(audit, model, arrival, Counter(item.label for item in items)))
+    return replace(audit, findings=found, verdict=verdict(found), not_checked=list(_not_checked(audit)))
+
+
+def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counter[str]) -> Iterator[Finding]:
+    yield from shortcuts.findings(audit.shortcuts)
+    yield from copies.findings(audit.copies, audit.images["test"], audit.new_data)
+    if audit.labels:
+        yield from labels.findings(audit.labels, sizes)
+    if audit.test and audit.calibration:
+        yield from performance.findings(audit.test, audit.rules, audit.calibration)
+    if arrival:
+        yield from drift.findings(audit.drift, audit.test, arrival.tested)
+        yield from _about_arrival(arrival, model.bottleneck.classes, labelled=bool(audit.test))
+    yield from controls.findings(audit.baselines)
+    yield from concepts.findings(audit.agreement)
+    yield from cases.findings(audit.examples)
+    yield from fidelity.findings(audit.precision, audit.same_decisions)
+    if not model.training.converged:
+        yield Finding(
+            "not_converged",
+            "warning",
+            "The solver stopped short of the best head; the metric head_gap says by how much at most.",
+            "Lower head.nec, or raise head.lam.",
+        )
+    if audit.skipped:
+        yield Finding(
+            "skipped_files",
+            "warning",
+            f"{counted(len(audit.skipped), 'file was', 'files were')} skipped, such as {audit.skipped[0].path}.",
+            "Repair or remove them.",
+        )
+
+
+def _about_arrival(arrival: Arrival, classes: list[str], labelled: bool) -> Iterator[Finding]:
+    for finding in arrival.earlier:
+        if finding.kind == "shortcut":  # clean new images do not undo what the model has learned
+            yield replace(finding, message=f"In the data that the model was trained on, {finding.message}")
+    if names := list(arrival.unknown):
+        yield Finding(
+            "unknown_classes",
+            "warning" if labelled else "info",
+            f"The model has no class {quoted(names)}, so "
+            f"{counted(sum(arrival.unknown.values()), 'image counts', 'images count')} as unlabelled."
+            + suggest(names[0], classes),
+            "If these are labels, name them as the model's classes are named, or train a model that has them.",
+        )
+
+
+def _not_checked(audit: Audit) -> Iterator[str]:
+    if not audit.test:
+        yield "Accuracy, calibration and labels: these images have no labels."
+    elif not audit.labels:
+        yield f"Wrong labels: that takes {labels.LEAST_IMAGES} labelled images."
+    if audit.test and not any(baseline.name in controls.CONTROLS for baseline in audit.baselines):
+        yield "Whether the concepts beat random directions: no controls were trained with this model."
+    if unchecked := audit.shortcuts.unchecked:
+        yield (
+            f"Shortcuts in {quoted(unchecked)}: that takes {shortcuts.LEAST_IMAGES} images of a class, and other "
+            "classes to compare with."
+        )
+    if audit.new_data and not audit.images["train"]:
+        yield "Whether the model was trained on any of these images: its training data is not at hand."
+    if audit.new_data and not audit.drift:
+        yield f"Drift: that takes {drift.LEAST_IMAGES} images."
+    if not audit.examples:
+        yield "LIME and occlusion: audit.examples is 0."
+    yield "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background."
+    yield "Whether each concept measures what its name says, fairness to groups of people, and images unlike these."

@@ -2,12 +2,15 @@
 
 import click
 
+from cbmflow.cli.audit import audit
 from cbmflow.cli.concepts import concepts
 from cbmflow.cli.predict import explain, predict
 from cbmflow.cli.run import init, run
 
 
-@click.group(commands=[init, run, predict, explain, concepts], context_settings={"help_option_names": ["-h", "--help"]})
+@click.group(
+    commands=[init, run, predict, explain, audit, concepts], context_settings={"help_option_names": ["-h", "--help"]}
+)
 @click.version_option(package_name="cbmflow")
 def main() -> None:
     """Turn a folder of labelled images into a classifier whose every decision is a short sum of named concepts."""

@@ -6,16 +6,17 @@ import functools
 import logging
 import os
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from cbmflow.errors import CbmflowError, UserError
+from cbmflow.errors import CbmflowError
 
 if TYPE_CHECKING:
+    from cbmflow.audit.findings import Finding
     from cbmflow.stores.workspace import Workspace
 
 log = logging.getLogger("cbmflow")
@@ -33,8 +34,18 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }
 
-Result = tuple[Any, str]
-"""What --json prints, and what a person is shown."""
+model_option = click.option(
+    "--model", default="champion", show_default=True, help="A version, an alias or a model folder."
+)
+photos_option = click.option("--no-photos", is_flag=True, help="Leave every photo out of the page.")
+
+
+class Result(NamedTuple):
+    data: Any
+    """What --json prints."""
+    text: str
+    """What a person is shown."""
+    exit_code: int = 0
 
 
 def command(function: Callable[..., Result]) -> click.Command:
@@ -55,24 +66,28 @@ def command(function: Callable[..., Result]) -> click.Command:
         log.setLevel(logging.INFO)
         try:
             with redirect_stdout(sys.stderr):
-                data, text = function(Workspace.at(root), **options)
+                data, text, exit_code = function(Workspace.at(root), **options)
         except (CbmflowError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
             if as_json:
                 click.echo(json_bytes({"error": str(error)}), nl=False)
             sys.exit(getattr(error, "exit_code", 1))
         click.echo(json_bytes(data) if as_json else text, nl=not as_json)
+        sys.exit(exit_code)
 
     return wrapped
+
+
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    return [f"{finding.severity.capitalize()}: {finding.message} {finding.next_step}" for finding in findings]
 
 
 @contextmanager
 def model_folder(workspace: Workspace, reference: str) -> Iterator[tuple[Path, str]]:
     """The folder that --model stands for, and what to call it."""
-    path = Path(reference).expanduser()
-    if (path / "model.json").is_file() or os.sep in reference:
-        if not path.is_dir():
-            raise UserError(f"There is no model folder {path}. Give a version number, an alias or a model folder.")
+    from cbmflow.stores.workspace import as_model_folder
+
+    if path := as_model_folder(reference):
         yield path, str(path)
         return
 

@@ -41,7 +41,7 @@ def concepts(workspace: Workspace, model: str | None) -> Result:
             source = ", ".join(fate.sources) + (f" of {', '.join(fate.classes)}" if fate.classes else "")
             like = f"; like '{fate.like}'" if fate.like else ""
             lines.append(f"  {fate.score:<6.3g} {fate.concept:<31} {source}{like}")
-    return fates, "\n".join(lines)
+    return Result(fates, "\n".join(lines))
 
 
 def _read(path: Path) -> list[Fate]:

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, log, model_folder
+from cbmflow.cli.common import Result, command, log, model_folder, model_option, photos_option
 from cbmflow.errors import UserError
 
 if TYPE_CHECKING:
@@ -21,12 +21,11 @@ if TYPE_CHECKING:
     from cbmflow.stores.workspace import Workspace
 
 _SHOWN = 3
-_model = click.option("--model", default="champion", show_default=True, help="A version, an alias or a model folder.")
 
 
 @command
 @click.argument("paths", nargs=-1, required=True, type=click.Path(path_type=Path))
-@_model
+@model_option
 @click.option("--top", type=click.IntRange(min=0), help="List only this many contributions; the others go to 'rest'.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a .csv or .parquet file.")
 def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Result:
@@ -63,15 +62,17 @@ def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int 
     rows = [{"path": name, **asdict(decision)} for name, decision in zip(names, decisions, strict=True)]
     if output:
         write_predictions(output, rows)
-        return rows, f"Wrote {len(rows)} predictions to {output}"
+        return Result(rows, f"Wrote {len(rows)} predictions to {output}")
     shown = _SHOWN if top is None else top
-    return rows, "\n".join(_describe(name, decision, shown) for name, decision in zip(names, decisions, strict=True))
+    lines = [_describe(name, decision, shown) for name, decision in zip(names, decisions, strict=True)]
+    return Result(rows, "\n".join(lines))
 
 
 @command
 @click.argument("image", type=click.Path(path_type=Path))
-@_model
-def explain(workspace: Workspace, image: Path, model: str) -> Result:
+@model_option
+@photos_option
+def explain(workspace: Workspace, image: Path, model: str, no_photos: bool) -> Result:
     """Explain one decision with concept contributions, LIME and occlusion, and write a page that shows them."""
     from cbmflow import files
     from cbmflow.data.decode import decode
@@ -81,17 +82,20 @@ def explain(workspace: Workspace, image: Path, model: str) -> Result:
     name, params = printable(str(image)), workspace.params_file().params()
 
     from cbmflow.audit.cases import explain_case
-    from cbmflow.model import ConceptModel
+    from cbmflow.model import ConceptModel, read_groups
     from cbmflow.report.pages import case_page
 
     with model_folder(workspace, model) as (folder, model_name):
-        case = explain_case(ConceptModel.load(folder), image, name, None, params.audit.lime_samples, params.seed)
-    page = case_page(case, model_name)
+        loaded = ConceptModel.load(folder)
+        case = explain_case(loaded, read_groups(folder), image, params.audit.lime_samples, params.seed)
+    data = {"path": name, "truth": None, **case.data}
+    page = case_page(data, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
     folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
     report = folder / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"
     files.write(report, page)
-    fit = f"LIME's fit has R² {case.lime.r2:.2f}" + ("." if case.lime_fits else ": too poor to rely on its map.")
-    return case.data() | {"report": report}, f"{_describe(name, case.decision, None)}\n{fit}\nPage: {report}"
+    doubts = "; ".join(data["lime"]["doubts"])
+    trust = f"Do not rely on the LIME map: {doubts}." if doubts else "The LIME map passed its checks."
+    return Result(data | {"report": report}, f"{_describe(name, case.decision, None)}\n{trust}\nPage: {report}")
 
 
 def _describe(name: str, decision: Decision, shown: int | None) -> str:

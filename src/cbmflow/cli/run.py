@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command
+from cbmflow.cli.common import Result, command, finding_lines
 
 if TYPE_CHECKING:
     from cbmflow.flows.train import Outcome
@@ -29,7 +29,7 @@ def init(workspace: Workspace, data: Path | None) -> Result:
     launch.init(workspace, data)
     params = workspace.params_file().path
     text = f"The workspace is ready. Its settings are in {params}\nNext: {_to_type(workspace, 'run')}"
-    return {"workspace": workspace.root, "params": params}, text
+    return Result({"workspace": workspace.root, "params": params}, text)
 
 
 @command
@@ -44,7 +44,7 @@ def run(workspace: Workspace, data: Path | None, assignments: tuple[str, ...]) -
     from cbmflow.flows import launch
 
     outcome = launch.run(workspace, data, assignments)
-    return outcome, _summary(workspace, outcome)
+    return Result(outcome, _summary(workspace, outcome))
 
 
 def _to_type(workspace: Workspace, *words: str) -> str:
@@ -71,8 +71,7 @@ def _summary(workspace: Workspace, outcome: Outcome) -> str:
         f"skipped, in {len(outcome.classes)} classes; {outcome.embedded} embedded in this run",
         f"  Report    {outcome.report}",
     ]
-    if outcome.findings:
-        lines += ["", *(f"{finding.severity.capitalize()}: {finding.message}" for finding in outcome.findings)]
+    lines += ["", f"{outcome.verdict.headline}.", *finding_lines(outcome.findings)]
     lines += [f"  skipped {file.path}: {file.reason}" for file in outcome.skipped[:_LISTED]]
     model = [] if version == champion else ["--model", str(version)]
     lines += [

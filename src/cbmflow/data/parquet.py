@@ -3,7 +3,7 @@
 import json
 import re
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import replace
 from pathlib import Path, PureWindowsPath
@@ -43,16 +43,9 @@ def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) ->
             raise UserError(f"{root} has no Parquet file for the train split. Add one, named as in train-0.parquet.")
         if len(versions := sorted({str(file.parent) for file in files if splits[file] == "train"})) > 1:
             raise UserError(f"Both {versions[0]} and {versions[1]} hold a train split. Give the folder of one dataset.")
-    found: list[Found] = []
-    stray = {}
-    taken: Counter[str] = Counter()
-    for file in files:
-        for image in _rows(file, splits[file], label_column):
-            if not image.label:
-                stray[f"{printable(file.name)}/{image.cell[1] if image.cell else ''}"] = "no label"
-                continue
-            taken[image.path] += 1
-            found.append(image if taken[image.path] == 1 else replace(image, path=f"{image.path}#{taken[image.path]}"))
+    rows = [image for file in files for image in _rows(file, splits[file], label_column)]
+    found = _told_apart(image for image in rows if image.label)
+    stray = {f"{printable(row.file.name)}/{row.cell[1]}": "no label" for row in rows if row.cell and not row.label}
     listing = Listing(root, found, stray, [])
     if len(listing.classes) < 2:
         raise UserError(f"Found {len(listing.classes)} class(es) in {root}. A classifier needs rows of two or more.")
@@ -62,17 +55,32 @@ def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) ->
     return listing
 
 
+def any_rows(files: Sequence[Path], label_column: str | None) -> list[Found]:
+    """Every row, whatever its split. Its label is empty if it has none."""
+    return _told_apart(image for file in files for image in _rows(file, None, label_column, need_labels=False))
+
+
+def _told_apart(images: Iterable[Found]) -> list[Found]:
+    found, taken = [], Counter[str]()
+    for image in images:
+        taken[image.path] += 1
+        found.append(image if taken[image.path] == 1 else replace(image, path=f"{image.path}#{taken[image.path]}"))
+    return found
+
+
 def _split_of(path: Path) -> str | None:
     words = [word for part in reversed(path.parts) for word in re.findall("[a-z]+", part.lower())]
     return next((SPLIT_NAMES[word] for word in words if word in SPLIT_NAMES), None)
 
 
-def _rows(file: Path, split: str | None, label_column: str | None) -> Iterator[Found]:
+def _rows(file: Path, split: str | None, label_column: str | None, need_labels: bool = True) -> Iterator[Found]:
     with _opened(file) as parquet:
         schema = parquet.schema_arrow
         names = _class_names(file, schema)
-        image, label = _image_column(file, schema), _label_column(file, schema, list(names), label_column)
-        values = parquet.read([label]).column(label).to_pylist()
+        image, label, values = _image_column(file, schema), "", [None] * parquet.metadata.num_rows
+        if need_labels or names or (label_column or "label") in schema.names:
+            label = _label_column(file, schema, list(names), label_column)
+            values = parquet.read([label]).column(label).to_pylist()
         paths = [None] * len(values)
         if schema.field(image).type.get_field_index("path") >= 0:
             paths = parquet.read([f"{image}.path"]).flatten().column(0).to_pylist()

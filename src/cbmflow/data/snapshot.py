@@ -1,6 +1,6 @@
 """A private copy of the user's images, named by content. Every later step reads this copy, never the live folder."""
 
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 from pathlib import Path
@@ -53,13 +53,6 @@ class Snapshot:
                 else:
                     skipped.append(result)
                 tick()
-        for label in sorted(set(listing.classes) - {image.label for image in seen}):
-            paths = {found.path for found in listing.files if found.label == label}
-            example = next(entry for entry in skipped if entry.path in paths)
-            raise UserError(
-                f"Class '{label}' has no readable image ({example.path}: {example.reason}). Give it JPEG or PNG "
-                "files, or move its folder out of the data."
-            )
         return seen, skipped
 
     def _take(self, found: Found, stored: bytes | None, ledger: Ledger) -> Seen | Skipped:
@@ -93,3 +86,26 @@ class Snapshot:
 
     def _files(self) -> list[Path]:
         return sorted(self.root.glob("images/*/*"))
+
+
+def check_readable(listing: Listing, seen: Sequence[Seen], skipped: Sequence[Skipped]) -> None:
+    for label in sorted(set(listing.classes) - {image.label for image in seen}):
+        paths = {found.path for found in listing.files if found.label == label}
+        example = next(entry for entry in skipped if entry.path in paths)
+        raise UserError(
+            f"Class '{label}' has no readable image ({example.path}: {example.reason}). Give it JPEG or PNG files, or "
+            "move its folder out of the data."
+        )
+
+
+class ImageFiles:
+    """Finds an image by its content hash: among those `elsewhere`, or else in a snapshot."""
+
+    key = "images"
+    """As the argument of a cached step: where an image lies changes no result."""
+
+    def __init__(self, snapshot: Snapshot, elsewhere: Mapping[str, Path] | None = None) -> None:
+        self._snapshot, self._elsewhere = snapshot, elsewhere or {}
+
+    def file(self, sha256: str) -> Path:
+        return self._elsewhere.get(sha256) or self._snapshot.file(sha256)

@@ -8,7 +8,7 @@ from cbmflow.data.listing import Listing
 
 def list_data(root: Path, label_column: str | None = None) -> Listing:
     """Class folders, a Parquet file, or a folder of Parquet files."""
-    if not (tables := _tables(root)):
+    if not (tables := tables_in(root)):
         return scan(root)
 
     from cbmflow.data.parquet import scan_parquet
@@ -16,7 +16,7 @@ def list_data(root: Path, label_column: str | None = None) -> Listing:
     return scan_parquet(root, tables, label_column)
 
 
-def _tables(root: Path) -> list[Path]:
+def tables_in(root: Path) -> list[Path]:
     if root.is_file():
         with root.open("rb") as stream:  # the hub's cache keeps a file under a name with no suffix
             return [root] if root.suffix.lower() == ".parquet" or stream.read(4) == b"PAR1" else []

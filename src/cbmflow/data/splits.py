@@ -36,7 +36,7 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
     given = {image.given for image in images}
     carved = {split: getattr(params, split) for split in ("val", "test") if split not in given}
     shares = {"train": 1 - sum(carved.values()), **carved}
-    group_of, recorded = _group(images, ledger, params.copies == "similar")
+    group_of, recorded = group_copies(images, ledger, params.copies == "similar")
     groups: dict[str, list[Seen]] = defaultdict(list)
     for image in images:
         groups[group_of[image.sha256]].append(image)
@@ -98,7 +98,7 @@ def _fill(
     return placed
 
 
-def _group(images: Sequence[Seen], ledger: Ledger, similar: bool) -> tuple[dict[str, str], dict[str, str]]:
+def group_copies(images: Sequence[Seen], ledger: Ledger, similar: bool) -> tuple[dict[str, str], dict[str, str]]:
     """By content hash: each image's group of copies, and the split that the ledger has for it or its nearest copy."""
     new = {image.sha256: image.signature for image in images if image.sha256 not in ledger.entries}
     hashes = [*sorted(new), *sorted(ledger.entries)]

@@ -11,6 +11,7 @@ from cbmflow.encoders.spec import EncoderSpec
 
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 _BATCH = 32
+_WORDS = 10_000
 
 
 def unit(rows: np.ndarray) -> np.ndarray:
@@ -32,6 +33,14 @@ def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
         clip.attn_mask = clip.attn_mask[:length, :length]
     clip, tokens = clip.to(hub.best_device()), tokens.to(hub.best_device())
     return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
+
+
+def vocabulary() -> list[str]:
+    """Common English words: those of five letters or more that CLIP's tokenizer holds whole, commonest first."""
+    from open_clip.tokenizer import SimpleTokenizer
+
+    whole = (token.removesuffix("</w>") for token in SimpleTokenizer().encoder if token.endswith("</w>"))
+    return [word for word in whole if len(word) >= 5 and word.isascii() and word.isalpha()][:_WORDS]
 
 
 @torch.inference_mode()

@@ -54,7 +54,8 @@ def permutation_importance(
 def partial_dependence(predict: Score, rows: Any, feature: int, points: int = 20) -> Dependence:
     """Sweep one feature from its 5th to its 95th percentile, leaving the others as they are in each row."""
     table = as_table(rows, "rows").copy()
-    values, scores = np.linspace(*np.percentile(table[:, feature], [5, 95]), points), []
+    low, high = np.percentile(table[:, feature], [5, 95])
+    values, scores = np.linspace(low, high, points), []
     for value in values:
         table[:, feature] = value
         scores.append(ask(predict, table).mean())

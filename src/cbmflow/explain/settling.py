@@ -82,8 +82,10 @@ def strongest(weights: np.ndarray, count: int) -> np.ndarray:
 def overlap(first: np.ndarray, second: np.ndarray, count: int) -> float:
     """What one's top features weigh in the other, signs included, as a share of the other's own top; both ways.
 
-    Unlike a count of shared features, it forgives a swap between two that are all but tied.
+    Unlike a count of shared features, it forgives a swap between two that are all but tied. At most a third of
+    the features count as the top, since any two fits agree on all of them.
     """
+    count = min(count, -(-len(first) // 3))
 
     def kept(judge: np.ndarray, other: np.ndarray) -> float:
         chosen, most = strongest(other, count), abs(judge[strongest(judge, count)]).sum()

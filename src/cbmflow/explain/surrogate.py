@@ -66,7 +66,7 @@ def fit(x: np.ndarray, y: np.ndarray, kernel: np.ndarray, together: int = 1, rid
     free, along = free.clip(min=1e-9)[..., None], axes.swapaxes(1, 2) @ drawn(residuals)
     noise = ((axes @ (along[..., :1] / np.sqrt(free))) * drawn(pull)).sum(axis=1)
     spare = effective(kernel) / together - x.shape[1]
-    varies = y.any(axis=0)
+    varies = np.count_nonzero(y, axis=0) > 0
     return Surrogate(
         weights=weights,
         intercept=float(means[1] - means[0] @ weights[:, 0]),

@@ -3,7 +3,8 @@
 from typing import Any
 
 import numpy as np
-from scipy.sparse.csgraph import connected_components
+from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.spatial.distance import squareform
 
 from cbmflow.explain.masking import Score, ask
 from cbmflow.matrices import spans
@@ -36,10 +37,16 @@ def standardised(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def correlated_groups(rows: Any, threshold: float = CORRELATED) -> list[list[int]]:
-    """Every column in one group, with all that a chain of correlations beyond ±`threshold` links it to."""
+    """Every column in one group. Two groups merge while their columns correlate beyond ±`threshold` on average.
+
+    Merging on any one such pair would chain hundreds of unlike concepts together.
+    """
     z = standardised(as_table(rows, "rows"))[0]
-    count, labels = connected_components(abs(z.T @ z) > threshold * len(z), directed=False)
-    return [np.flatnonzero(labels == group).tolist() for group in range(count)]
+    if z.shape[1] == 1:
+        return [[0]]
+    distances = squareform(1 - abs(z.T @ z).clip(max=len(z)) / len(z), checks=False)
+    labels = fcluster(linkage(distances, "average"), 1 - threshold, "distance")
+    return sorted(np.flatnonzero(labels == group).tolist() for group in np.unique(labels))
 
 
 class Columns:

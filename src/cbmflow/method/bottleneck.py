@@ -60,6 +60,10 @@ class Bottleneck(torch.nn.Module):
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.activations(features) @ self.coef.T + self.intercept
 
+    def transform(self, features: np.ndarray) -> np.ndarray:
+        """`activations`, for an array."""
+        return self.activations(torch.tensor(features, device=self.coef.device)).cpu().numpy()
+
     def logits(self, features: np.ndarray) -> np.ndarray:
         return self(torch.tensor(features, device=self.coef.device)).cpu().numpy()
 

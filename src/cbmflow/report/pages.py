@@ -1,28 +1,85 @@
-"""Self-contained HTML pages."""
+"""Self-contained HTML pages. They show an audit's JSON, and compute nothing of their own."""
 
-from collections.abc import Sequence
+import base64
+import hashlib
+from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from importlib import resources
+from pathlib import Path
+from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cbmflow.audit.cases import Case
-from cbmflow.audit.summary import Audit
+from cbmflow.audit.controls import CONTROLS
 from cbmflow.concepts.filters import FILTERS
-from cbmflow.report.pictures import case_pictures
+from cbmflow.report import charts
+from cbmflow.report.pictures import Pixels, case_pictures, thumbnail
+
+_SMALL, _LARGE = 80, 168
+_LISTED = 48
+_BASELINES = {
+    "dense": ("Dense probe", "uses every backbone feature, and no concept"),
+    "sparse": ("Sparse probe", "uses as few features as this model uses concepts"),
+    "zero_shot": ("CLIP zero-shot", "is given the class names, and no labelled image"),
+    **{name: (words.capitalize(), "take the concepts' place in the same model") for name, words in CONTROLS.items()},
+}
 
 _templates = Environment(
-    loader=PackageLoader("cbmflow.report"), autoescape=True, undefined=StrictUndefined, trim_blocks=True
+    loader=PackageLoader("cbmflow.report"),
+    autoescape=True,
+    undefined=StrictUndefined,
+    trim_blocks=True,
+    lstrip_blocks=True,
 )
 _templates.filters["percent"] = lambda share: f"{share:.1%}"
-_templates.filters["signed"] = lambda value: f"{value:+.2f}".replace("-", "\N{MINUS SIGN}")
+_templates.filters["signed"] = lambda value, digits=2: f"{value:+z.{digits}f}".replace("-", "\N{MINUS SIGN}")
 _templates.filters["probability"] = lambda p: "over 99.9%" if p > 0.999 else f"{p:.1%}"
 
 
-def audit_page(audit: Audit, cases: Sequence[Case], photos: bool = True) -> bytes:
-    shown = [(case, case_pictures(case, photos)) for case in cases]
-    return _templates.get_template("audit.html").render(audit=audit, cases=shown, reasons=FILTERS).encode()
+def _pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict[str, Any]:
+    curves = {kind: charts.curve(case["curves"], kind) for kind in ("deletion", "insertion")}
+    return case_pictures(case, pixels, photos) | curves
 
 
-def case_page(case: Case, model: str) -> bytes:
-    return (
-        _templates.get_template("case.html").render(case=case, pictures=case_pictures(case, True), model=model).encode()
+def _thumbnails(audit: Mapping[str, Any], locate: Callable[[str], Path]) -> dict[str, str]:
+    """By content hash: each is in the page once, however often it is shown."""
+    small = [image for profile in audit["profiles"] for image in profile["highest"] + profile["lowest"]]
+    large = [image for shortcut in audit["shortcuts"]["found"][:_LISTED] for image in shortcut["examples"]]
+    large += [suspect["image"] for suspect in (audit["labels"]["suspects"][:_LISTED] if audit["labels"] else [])]
+    large += [
+        pair[side] for pairs in audit["copies"].values() for pair in pairs[:_LISTED] for side in ("image", "other")
+    ]
+    sides = {image["sha256"]: side for images, side in ((small, _SMALL), (large, _LARGE)) for image in images}
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(sides, pool.map(thumbnail, map(locate, sides), sides.values()), strict=True))
+
+
+def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Callable[[str], Path] | None) -> bytes:
+    """`pixels` follows the examples. `locate` finds an image by its hash; without it, the page has no photo."""
+    script = (resources.files("cbmflow.report.templates") / "audit.js").read_text(encoding="utf-8")
+    photos, names = locate is not None, {name: title for name, (title, _) in _BASELINES.items()}
+    with charts.styled():
+        drawn = {
+            "cases": [_pictures(case, seen, photos) for case, seen in zip(audit["examples"], pixels, strict=True)],
+            "sparsity": charts.sparsity(audit, names) if audit["curve"] else None,
+            "calibration": charts.calibration(audit["calibration"]["bins"]) if audit["calibration"] else None,
+            "dependence": list(map(charts.dependence, audit["dependence"])),
+        }
+    page = _templates.get_template("audit.html").render(
+        audit=audit,
+        drawn=drawn,
+        photos=photos,
+        thumbnails=_thumbnails(audit, locate) if locate else {},
+        listed=_LISTED,
+        baselines=_BASELINES,
+        reasons=FILTERS,
+        script=script,
+        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
+    return page.encode()
+
+
+def case_page(case: Mapping[str, Any], pixels: Pixels, model: str, photos: bool) -> bytes:
+    with charts.styled():
+        pictures = _pictures(case, pixels, photos)
+    return _templates.get_template("case.html").render(case=case, pictures=pictures, model=model).encode()

@@ -6,7 +6,7 @@ import shutil
 import sqlite3
 import tempfile
 import warnings
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import closing, contextmanager
 from dataclasses import dataclass
 from importlib import metadata
@@ -153,17 +153,13 @@ class Registry:
             experiment_id = (
                 experiment.experiment_id if experiment else self.client.create_experiment(self.name, self._artifacts)
             )
-            attached = Path(scratch, "attached")
-            for name, path in entry.artifacts.items():
-                (attached / name).parent.mkdir(parents=True, exist_ok=True)
-                shutil.copyfile(path, attached / name)
             model, source = Path(scratch, "model"), Path(scratch, "source")
             shutil.copytree(entry.model_folder, model)
             shutil.copytree(Path(__file__).parents[1], source / "cbmflow", ignore=shutil.ignore_patterns("__pycache__"))
             with mlflow.start_run(experiment_id=experiment_id, tags=dict(entry.tags)) as run:
                 mlflow.log_params(dict(entry.params))
                 mlflow.log_metrics(dict(entry.metrics))
-                mlflow.log_artifacts(str(attached))
+                self._log(run.info.run_id, entry.artifacts)
                 logged = mlflow.pyfunc.log_model(
                     name="model",
                     python_model=str(Path(__file__).with_name("pyfunc.py")),
@@ -181,6 +177,30 @@ class Registry:
                 self.name, logged.model_uri, run.info.run_id, tags, model_id=logged.model_id
             )
         return int(version.version)
+
+    def _log(self, run: str, artifacts: Mapping[str, Path]) -> None:
+        with tempfile.TemporaryDirectory() as scratch:
+            for name, path in artifacts.items():
+                Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
+                shutil.copyfile(path, Path(scratch, name))
+            self.client.log_artifacts(run, scratch)
+
+    def attach(self, version: int, artifacts: Mapping[str, Path]) -> None:
+        """Add files to the run that made a version."""
+        with self._current():
+            self._log(self.client.get_model_version(self.name, str(version)).run_id, artifacts)
+
+    @contextmanager
+    def attached(self, version: int, names: Sequence[str]) -> Iterator[Path]:
+        """A folder with those of these files and folders that a version's run has, for as long as the block lasts."""
+        with tempfile.TemporaryDirectory() as scratch:
+            with self._current():
+                run = self.client.get_model_version(self.name, str(version)).run_id
+                present = {entry.path for entry in self.client.list_artifacts(run)}
+                for name in names:
+                    if name.partition("/")[0] in present:
+                        self.client.download_artifacts(run, name, scratch)
+            yield Path(scratch)
 
     def resolve(self, reference: str) -> int:
         """The version that a number or an alias stands for."""

@@ -87,3 +87,17 @@ def recorded_ledger(root: Path) -> bytes | None:
                 "split afresh instead, delete dvc.lock."
             )
         return Path(out.cache_path).read_bytes()
+
+
+def cached_folder(root: Path, version: str) -> dict[str, Path] | None:
+    """Where DVC's cache keeps each file of a version of a folder, by the file's name. None unless it has them all."""
+    from dvc_data.hashfile.hash_info import HashInfo
+    from dvc_data.hashfile.tree import Tree
+
+    with _stage(root) as stage:
+        cache = stage.repo.cache.local
+        if not Path(cache.oid_to_path(version)).exists():
+            return None
+        tree = Tree.load(cache, HashInfo("md5", version))
+        held = {parts[-1]: Path(cache.oid_to_path(info.value)) for parts, _, info in tree}
+    return held if all(path.exists() for path in held.values()) else None

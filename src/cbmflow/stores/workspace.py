@@ -191,3 +191,13 @@ class Workspace:
             yield
         finally:
             lock.release()
+
+
+def as_model_folder(reference: str) -> Path | None:
+    """The folder that --model names, or None if it is a version or an alias."""
+    path = Path(reference).expanduser()
+    if not (path / "model.json").is_file() and os.sep not in reference:
+        return None
+    if not path.is_dir():
+        raise UserError(f"There is no model folder {path}. Give a version number, an alias or a model folder.")
+    return path

@@ -1,0 +1,52 @@
+"""Faults to plant in photos. They share no code or drawing with the audit's own trial marks."""
+
+from collections.abc import Callable
+
+import numpy as np
+from matplotlib import font_manager
+from PIL import Image, ImageDraw, ImageFont, ImageOps
+
+Fault = Callable[[Image.Image, np.random.Generator], Image.Image]
+
+
+def _text(
+    image: Image.Image, text: str, places: list[tuple[float, float]], size: int, alpha: int, anchor: str = "mm"
+) -> Image.Image:
+    layer = Image.new("RGBA", image.size, (255, 255, 255, 0))
+    font = ImageFont.truetype(font_manager.findfont("DejaVu Serif"), size)
+    for place in places:
+        ImageDraw.Draw(layer).text(place, text, (255, 255, 255, alpha), font, anchor)
+    return Image.alpha_composite(image.convert("RGBA"), layer).convert("RGB")
+
+
+def _logo(image: Image.Image, _: np.random.Generator) -> Image.Image:
+    image, left = image.copy(), (image.width - min(image.size)) // 2 + 12
+    top = (image.height - min(image.size)) // 2 + 12
+    ImageDraw.Draw(image).ellipse((left, top, left + 30, top + 30), "#2040c0", "white", 3)
+    return image
+
+
+def _border(colour: str, width: int) -> Fault:
+    return lambda image, _: ImageOps.expand(ImageOps.crop(image, width), width, colour)
+
+
+def _cast(gain: tuple[float, float, float], lift: tuple[float, float, float]) -> Fault:
+    return lambda image, _: Image.fromarray((np.asarray(image) * gain + lift).clip(0, 255).astype(np.uint8))
+
+
+FAULTS: dict[str, Fault] = {
+    "watermark in a corner": lambda i, _: _text(i, "© Bloom Pics", [(i.width - 8, i.height - 8)], 20, 255, "rd"),
+    "watermark, faint, central": lambda i, _: _text(i, "PROOF", [(i.width / 2, i.height / 2)], 44, 100),
+    "watermark that moves": lambda i, rng: _text(i, "garden.example", [rng.uniform(0.3, 0.7, 2) * i.size], 22, 230),
+    "watermark, tiled": lambda i, _: _text(
+        i, "stock", [(x, y) for x in range(30, 500, 90) for y in range(20, 500, 60)], 18, 120
+    ),
+    "watermark, a small logo": _logo,
+    "border, black": _border("black", 12),
+    "border, thin white": _border("white", 4),
+    "border, red": _border("red", 8),
+    "cast, blue filter": _cast((0.75, 0.9, 1.25), (0, 0, 0)),
+    "cast, red added": _cast((1, 1, 1), (35, 0, 0)),
+    "cast, green haze": _cast((0.8, 0.8, 0.8), (0, 51, 0)),
+    "cast, warm light": _cast((1.15, 1, 0.7), (0, 0, 0)),
+}

@@ -1,0 +1,116 @@
+"""The audit flow: any registered model, on its own test split or on new images."""
+
+import shutil
+from dataclasses import dataclass
+from pathlib import Path
+
+from prefect import flow
+
+from cbmflow import files
+from cbmflow.audit.findings import Finding, Verdict
+from cbmflow.audit.lineage import Lineage
+from cbmflow.audit.summary import Arrival
+from cbmflow.data.dataset import Dataset
+from cbmflow.data.incoming import list_incoming
+from cbmflow.data.snapshot import ImageFiles, Snapshot
+from cbmflow.errors import UserError
+from cbmflow.flows.embedding import Embedder
+from cbmflow.flows.examine import examine, write_report
+from cbmflow.flows.recall import Recalled, recall
+from cbmflow.params import Params
+from cbmflow.stores import versions
+from cbmflow.stores.workspace import Workspace
+from cbmflow.tasks.cache import File, software
+from cbmflow.tasks.ingest import take_in
+
+
+@dataclass(frozen=True)
+class AuditOutcome:
+    model: str
+    version: int | None
+    accuracy: float | None
+    images: int
+    """How many were audited."""
+    verdict: Verdict
+    findings: list[Finding]
+    metrics: dict[str, float]
+    report: Path
+
+
+@flow(name="cbmflow-audit", persist_result=False)
+def audit(root: str, data: str | None = None, model: str = "champion", photos: bool = True) -> AuditOutcome:
+    workspace = Workspace.at(root)
+    params = workspace.params_file().params()
+    params = params.model_copy(
+        update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
+    )
+    # Copies, as the files may change meanwhile. They are no data version, so they stay out of the snapshot.
+    incoming = Snapshot(workspace.cache / "incoming")
+    try:
+        return _audit(workspace, params, recall(workspace, params, model), Path(data) if data else None, incoming)
+    finally:
+        shutil.rmtree(incoming.root, ignore_errors=True)
+
+
+def _training_data(workspace: Workspace, recalled: Recalled) -> tuple[Dataset | None, dict[str, Path]]:
+    """The data version that the model was trained on, with each image's file, if DVC's cache holds all of it."""
+    version = recalled.versions.get("data_version")
+    if not (held := versions.cached_folder(workspace.root, version) if version else None):
+        return None, {}
+    dataset = Dataset.model_validate_json(held[workspace.snapshot.manifest.name].read_bytes())
+    return dataset, {item.sha256: held[item.sha256] for item in dataset.images}
+
+
+def _audit(
+    workspace: Workspace, params: Params, recalled: Recalled, data: Path | None, incoming: Snapshot
+) -> AuditOutcome:
+    subject, arrival, digest = recalled.subject, None, None
+    dataset, held = _training_data(workspace, recalled)
+    if data:
+        listing = list_incoming(data, params.data.label)
+        arrived, unknown = take_in(workspace, listing, subject.classes, incoming, params.data)
+        used = [item for item in dataset.images if item.split != "test"] if dataset else []
+        dataset = Dataset(images=used + arrived.images, skipped=arrived.skipped)
+        arrival, digest = Arrival(unknown, recalled.tested, recalled.findings), files.digest(arrived.images)[:32]
+    elif dataset is None:
+        raise UserError(
+            f"DVC's cache in {workspace.root} lacks the data that {recalled.name} was trained on. Fetch it with: dvc "
+            "fetch --all-commits. Or give new images, as in: cbmflow audit photos"
+        )
+
+    embedder = Embedder(workspace, ImageFiles(incoming, held))
+    embedder.embed(subject.backbone, [item.sha256 for item in dataset.images])
+    manifest = File.store(workspace, "manifest.json", files.json_bytes(dataset))
+    examined = examine(embedder, subject, dataset, manifest, arrival, params.audit, params.seed)
+    lineage = Lineage(
+        registered=recalled.name if recalled.version else None,
+        versions=recalled.versions,
+        backbone=subject.backbone,
+        teacher=subject.teacher,
+        concept_source=recalled.concept_source,
+        params=recalled.params,
+        intended_use=params.audit.intended_use or recalled.params.get("audit.intended_use"),
+        new_data=digest,
+        audit_seed=params.seed,
+        audited_with=software(),
+    )
+    reported = write_report(embedder, examined, lineage, params.audit, recalled.registry)
+
+    name = f"{'new' if data else 'test'}-{files.digest(reported.data, params.audit.photos)[:8]}"
+    folder = workspace.reports(f"audit-{f'v{recalled.version}' if recalled.version else subject.model.model_id}-{name}")
+    reported.data.copy_to(workspace, folder / "audit.json")
+    page = reported.page.copy_to(workspace, folder / "audit.html")
+    if recalled.registry and recalled.version:
+        attached = {"audit.html": reported.registry_page, "audit.json": reported.data}
+        recalled.registry.attach(recalled.version, {f"audits/{name}/{n}": f.at(workspace) for n, f in attached.items()})
+    audited = examined.audited
+    return AuditOutcome(
+        model=recalled.name,
+        version=recalled.version,
+        accuracy=audited.metrics.get("accuracy"),
+        images=dataset.counts()["test"],
+        verdict=audited.verdict,
+        findings=audited.findings,
+        metrics=audited.metrics,
+        report=page.at(workspace),
+    )

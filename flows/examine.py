@@ -1,0 +1,122 @@
+"""The steps of an audit, in order: the same for a model just trained and for a registered one on new images."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbmflow.audit.cases import choose_examples
+from cbmflow.audit.lineage import Lineage
+from cbmflow.audit.summary import Arrival, Training
+from cbmflow.data.dataset import Dataset
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.files import json_bytes
+from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, Embedder
+from cbmflow.method.layer import HELD_OUT_ROWS
+from cbmflow.params import AuditParams
+from cbmflow.stores.registry import Registry
+from cbmflow.tasks import checks
+from cbmflow.tasks.audit import Audited, Evidence, Example, audit
+from cbmflow.tasks.baselines import embed_prompts
+from cbmflow.tasks.cache import File
+from cbmflow.tasks.cases import Prediction, explain_example, predict
+from cbmflow.tasks.head import Stored
+from cbmflow.tasks.progress import progress
+from cbmflow.tasks.report import Reported, report
+
+
+@dataclass(frozen=True)
+class Subject:
+    """A model, with what was made and learned in training it."""
+
+    model: Stored
+    classes: list[str]
+    backbone: EncoderSpec
+    teacher: EncoderSpec
+    training: Training
+    baselines: dict[str, File]
+
+
+@dataclass(frozen=True)
+class Examined:
+    evidence: Evidence
+    audited: Audited
+
+
+def examine(
+    embedder: Embedder,
+    subject: Subject,
+    dataset: Dataset,
+    manifest: File,
+    arrival: Arrival | None,
+    params: AuditParams,
+    seed: int,
+) -> Examined:
+    """The backbone has embedded all of `dataset`."""
+    workspace, model, backbone, new = embedder.workspace, subject.model, subject.backbone.fingerprint, bool(arrival)
+    train, val, test = (dataset.split(name) for name in ("train", "val", "test"))
+    predictions = predict(workspace, model, manifest)
+    rows = predictions.read(workspace, list[Prediction])
+
+    # A teacher other than the backbone sees only a sample, which for the most part it has seen in training.
+    limit = None if subject.teacher.fingerprint == backbone else FIRST_TEACHER_IMAGES
+    labelled = any(item.label for item in test)
+    scored = test[:limit] if labelled else []
+    watched = test[:limit] if new else train[:limit] + val[: limit and HELD_OUT_ROWS]
+    embedder.embed(subject.teacher, [item.sha256 for item in scored + watched])
+    prompts = embed_prompts(workspace, subject.teacher.plain, subject.classes)
+
+    if not new:
+        inspected = sorted(train + val, key=lambda item: item.sha256)
+    elif labelled:
+        inspected = [item for item in test if item.label]
+    else:
+        inspected = [item.model_copy(update={"label": row.predicted}) for item, row in zip(test, rows, strict=True)]
+    seen = File.store(workspace, "images.json", json_bytes([item.sha256 for item in watched]))
+    shortcuts = checks.check_shortcuts(
+        workspace,
+        model,
+        File.store(workspace, "items.json", json_bytes(inspected)),
+        checks.Watched(teacher=subject.teacher.fingerprint, images=seen, direction=prompts.watermark),
+        embedder.images,
+    )
+    judge = subject.baselines.get("dense") if new else None
+    evidence = Evidence(
+        predictions=predictions,
+        baselines=subject.baselines,
+        zero_shot=prompts.zero_shot,
+        zero_shot_images=len(scored),
+        shortcuts=shortcuts,
+        labels=checks.check_labels(workspace, manifest, new, subject.classes, backbone, judge),
+        copies=checks.check_copies(workspace, manifest, new, backbone),
+        examples=_examples(embedder, model, rows, params, seed),
+    )
+    return Examined(
+        evidence, audit(workspace, model, subject.training, subject.teacher, manifest, arrival, evidence, seed)
+    )
+
+
+def _examples(
+    embedder: Embedder, model: Stored, rows: list[Prediction], params: AuditParams, seed: int
+) -> list[Example]:
+    labels, predicted = [row.label for row in rows], [row.predicted for row in rows]
+    chosen = choose_examples(labels, predicted, np.array([row.margin for row in rows]), params.examples, seed)
+    examples = []
+    # The delay keeps the bar away when every example is cached.
+    with progress("explained", len(chosen), "images", delay=1) as bar:
+        for row, kind in chosen.items():
+            case = explain_example(
+                embedder.workspace, model, rows[row].sha256, params.lime_samples, seed, embedder.images
+            )
+            examples.append(Example(row=row, kind=kind, explained=case))
+            bar.update()
+    return examples
+
+
+def write_report(
+    embedder: Embedder, examined: Examined, lineage: Lineage, params: AuditParams, registry: Registry | None
+) -> Reported:
+    pixels = [example.explained.pixels for example in examined.evidence.examples]
+    in_registry = params.remote_photos or not (registry and registry.external)
+    return report(
+        embedder.workspace, examined.audited.data, pixels, lineage, params.photos, in_registry, embedder.images
+    )

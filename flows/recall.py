@@ -1,0 +1,95 @@
+"""Fetch a model for an audit, with what was recorded when it was trained."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from cbmflow.audit import summary
+from cbmflow.audit.findings import Finding
+from cbmflow.audit.lineage import Lineage
+from cbmflow.audit.measures import Accuracy
+from cbmflow.errors import UserError, check_format
+from cbmflow.flows.examine import Subject
+from cbmflow.method.head import CurvePoint
+from cbmflow.model import MODEL_FILES, read_folder
+from cbmflow.params import Params, flatten, parse
+from cbmflow.stores.registry import Registry
+from cbmflow.stores.workspace import PARAMS, Workspace, as_model_folder
+from cbmflow.tasks.cache import File
+from cbmflow.tasks.encoders import pin_encoder
+from cbmflow.tasks.head import store_model
+from cbmflow.tasks.record import AUDIT, BASELINES
+
+
+class _Format(BaseModel):
+    format: int
+
+
+class _Recorded(BaseModel):
+    """What every format of audit.json has, or may have."""
+
+    teacher: str
+    test: Accuracy | None = None
+    findings: list[Finding] = []
+    curve: list[CurvePoint] = []
+    same_decisions: float | None = None
+    lineage: Lineage | None = None
+
+
+@dataclass(frozen=True)
+class Recalled:
+    name: str
+    subject: Subject
+    registry: Registry | None
+    version: int | None
+    versions: dict[str, str]
+    params: dict[str, Any]
+    concept_source: str | None
+    tested: Accuracy | None
+    findings: list[Finding]
+
+
+def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
+    """`reference` is a version, an alias, or a model folder, which comes with no record."""
+    if folder := as_model_folder(reference):
+        subject = _subject(workspace, folder, _Recorded(teacher=params.teacher.model), {})
+        return Recalled(str(folder), subject, None, None, {}, {}, None, None, [])
+
+    registry = Registry(workspace, params.registry.name)
+    version = registry.resolve(reference)
+    with registry.download(version) as folder, registry.attached(version, [AUDIT, PARAMS, BASELINES]) as attached:
+        text = (attached / AUDIT).read_bytes()
+        check_format(_Format.model_validate_json(text).format, summary.FORMAT, f"The audit of version {version}")
+        recorded = _Recorded.model_validate_json(text)
+        paths = sorted(attached.glob(f"{BASELINES}/*"))
+        baselines = {path.stem: File.store(workspace, "linear.safetensors", path.read_bytes()) for path in paths}
+        subject = _subject(workspace, folder, recorded, baselines)
+        trained_with = dict(flatten(parse((attached / PARAMS).read_bytes())))
+    return Recalled(
+        name=f"{registry.name}, version {version}",
+        subject=subject,
+        registry=registry,
+        version=version,
+        versions={name: value for name, value in sorted(registry.tags(version).items()) if name.endswith("_version")},
+        params=trained_with,
+        concept_source=recorded.lineage.concept_source if recorded.lineage else None,
+        tested=recorded.test,
+        findings=recorded.findings,
+    )
+
+
+def _subject(workspace: Workspace, folder: Path, recorded: _Recorded, baselines: dict[str, File]) -> Subject:
+    backbone, bottleneck = read_folder(folder)
+    if not (folder / "concepts.json").is_file():
+        raise UserError(f"{folder} has no concepts.json, which an audit needs. Copy the whole model folder.")
+    if recorded.lineage:
+        teacher = recorded.lineage.teacher
+    else:
+        teacher = pin_encoder(workspace, recorded.teacher, "teacher.model").spec
+        teacher = backbone if teacher.fingerprint == backbone.plain.fingerprint else teacher
+    converged = all(finding.kind != "not_converged" for finding in recorded.findings)
+    training = summary.Training(recorded.curve, converged, recorded.same_decisions)
+    contents = {path.name: path.read_bytes() for name in MODEL_FILES if (path := folder / name).is_file()}
+    return Subject(store_model(workspace, contents), bottleneck.classes, backbone, teacher, training, baselines)

@@ -1,0 +1,66 @@
+"""How new images differ from the training images, told in concepts."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+from scipy.stats import t as student
+
+from cbmflow.audit.findings import Finding
+from cbmflow.audit.measures import Accuracy
+from cbmflow.matrices import Matrix, spans
+from cbmflow.method.bottleneck import Bottleneck
+
+LEAST_IMAGES = 10
+_LISTED = 10
+_LARGE = 0.5
+_SURELY = 0.2
+_CRITICAL_FALL = 0.1
+
+
+@dataclass(frozen=True)
+class Shift:
+    concept: str
+    value: float
+    """Of its mean, in the training images' standard deviations."""
+    low: float
+    high: float
+    """With `low`, an interval that holds for all the concepts at once 95% of the time."""
+
+    @property
+    def assured(self) -> float:
+        return max(self.low, -self.high)
+
+
+def shifts(bottleneck: Bottleneck, features: Matrix, trained_on: float) -> list[Shift]:
+    """The surest first. Activations are standardised on the training images, so a mean is itself the shift."""
+    count, powers = features.shape[0], np.zeros((2, len(bottleneck.concepts)))
+    for rows in spans(count, 2048):
+        z = bottleneck.transform(features[rows]).astype(np.float64)
+        powers += z.sum(axis=0), (z**2).sum(axis=0)
+    mean = powers[0] / count
+    variance = (powers[1] / count - mean**2).clip(min=0) / (count - 1) + 1 / trained_on
+    margins = student.ppf(1 - 0.025 / len(mean), count - 1) * np.sqrt(variance)
+    found = [
+        Shift(name, value, value - margin, value + margin)
+        for name, value, margin in zip(bottleneck.concepts, mean.tolist(), margins.tolist(), strict=True)
+    ]
+    return sorted(found, key=lambda shift: -shift.assured)[:_LISTED]
+
+
+def findings(found: list[Shift], now: Accuracy | None, tested: Accuracy | None) -> Iterator[Finding]:
+    if moved := [shift for shift in found if abs(shift.value) >= _LARGE and shift.assured >= _SURELY]:
+        changes = (f"'{s.concept}' {'rose' if s.value > 0 else 'fell'} by {abs(s.value):.1f}" for s in moved[:3])
+        yield Finding(
+            "drift",
+            "warning",
+            f"These images differ from the training images: {', '.join(changes)} standard deviations.",
+            "If another mix of classes does not explain it, label some of these images and add them to the data.",
+        )
+    if now and tested and now.high < tested.low:
+        yield Finding(
+            "drift",
+            "critical" if tested.value - now.high > _CRITICAL_FALL else "warning",
+            f"Accuracy is {now.value:.1%} on these images, against {tested.value:.1%} on the model's test split.",
+            "Check their labels, then add images like these to the data and train again.",
+        )

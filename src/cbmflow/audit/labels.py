@@ -1,0 +1,127 @@
+"""Labels that are probably wrong: those that a classifier which never saw them is confident against."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from typing import Any
+
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import softmax
+
+from cbmflow.audit.findings import Finding, quoted
+from cbmflow.data.dataset import Item
+from cbmflow.matrices import Matrix, spans
+
+LEAST_IMAGES = 50
+_SUSPECT = 0.8
+_LEAST_NOISE = 0.01
+"""A few wrong labels barely move the estimate of their share, and no real data has none."""
+_WORRYING_SHARE = 0.025
+_WORRYING_CLASS_SHARE = 0.1
+_CALIBRATION_ROWS = 5000
+_RIDGES = (0.003, 0.03, 0.3, 3.0)
+
+Judge = Callable[[np.ndarray], np.ndarray]
+"""From row numbers to each class's score, from a fit that did not use those rows' labels."""
+
+
+@dataclass(frozen=True)
+class Suspect:
+    image: Item
+    likely: str
+    chance: float
+    """That its label is wrong."""
+
+
+@dataclass(frozen=True)
+class LabelCheck:
+    images: int
+    estimate: float
+    """The share of wrong labels, counting those that cannot be picked out."""
+    suspects: list[Suspect]
+    """Likeliest first."""
+
+
+def _some(count: int) -> np.ndarray:
+    return np.arange(0, count, -(-count // _CALIBRATION_ROWS))
+
+
+def leave_one_out(features: Matrix, labels: np.ndarray, classes: int) -> Judge:
+    """Ridge regression on the classes, whose fit without any one row follows from the fit to all of them."""
+    count, width = features.shape
+    centre = features[_some(count)].mean(axis=0)
+
+    def read(rows: Any) -> np.ndarray:
+        return np.pad(features[rows] - centre, ((0, 0), (0, 1)), constant_values=1).astype(np.float64)
+
+    gram, sums = np.zeros((width + 1, width + 1)), np.zeros((classes, width + 1))
+    for rows in spans(count, 2048):
+        x = read(rows)
+        gram += x.T @ x
+        np.add.at(sums, labels[rows], x)
+    penalised = np.diag([gram.diagonal()[:-1].mean() + 1e-12] * width + [0])
+
+    def judge_with(ridge: float) -> Judge:
+        inverse = np.linalg.inv(gram + ridge * penalised)
+        weights = inverse @ sums.T
+
+        def judge(rows: np.ndarray) -> np.ndarray:
+            x = read(rows)
+            scores, leverage = x @ weights, np.einsum("ij,ij->i", x @ inverse, x)
+            scores[np.arange(len(x)), labels[rows]] -= leverage
+            return scores / (1 - leverage)[:, None]
+
+        return judge
+
+    return min(map(judge_with, _RIDGES), key=lambda judge: _calibrate(judge(_some(count)), labels[_some(count)])[2])
+
+
+def _chances(scores: np.ndarray, labels: np.ndarray, sharpness: float, noise: float) -> tuple[np.ndarray, np.ndarray]:
+    """Of each label arising as the true class, and as a slip from another."""
+    true = softmax(sharpness * scores, axis=1)[np.arange(len(labels)), labels]
+    return (1 - noise) * true, noise * (1 - true) / (scores.shape[1] - 1)
+
+
+def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float, float]:
+    """The likeliest sharpness of the scores and share of wrong labels, and their log loss."""
+    spread = scores.std(axis=1).mean() + 1e-12
+
+    def loss(logs: np.ndarray) -> float:
+        return -np.log(np.add(*_chances(scores, labels, np.exp(logs[0]) / spread, np.exp(logs[1])))).mean()
+
+    best = minimize(loss, np.log([2, 0.02]), bounds=np.log([(0.01, 30), (1e-4, 0.4)]))
+    return np.exp(best.x[0]) / spread, np.exp(best.x[1]), best.fun
+
+
+def check_labels(items: Sequence[Item], classes: Sequence[str], labels: np.ndarray, judge: Judge) -> LabelCheck:
+    sharpness, noise, _ = _calibrate(judge(_some(len(items))), labels[_some(len(items))])
+    suspects = []
+    for rows in spans(len(items), 2048):
+        scores = judge(np.arange(len(items))[rows])
+        right, wrong = _chances(scores, labels[rows], sharpness, max(noise, _LEAST_NOISE))
+        chances, likely = wrong / (right + wrong), scores.argmax(axis=1)
+        for i in np.flatnonzero((chances >= _SUSPECT) & (likely != labels[rows])).tolist():
+            suspects.append(Suspect(items[rows.start + i], classes[likely[i]], round(float(chances[i]), 4)))
+    return LabelCheck(len(items), round(float(noise), 4), sorted(suspects, key=lambda suspect: -suspect.chance))
+
+
+def findings(check: LabelCheck, sizes: Counter[str]) -> Iterator[Finding]:
+    """`sizes` counts the images of each class."""
+    if not check.suspects:
+        return
+    counts = Counter(suspect.image.label for suspect in check.suspects)
+    worst = sorted(counts, key=lambda label: -counts[label] / sizes[label])[:5]
+    (given, likely), most = Counter((s.image.label, s.likely) for s in check.suspects).most_common(1)[0]
+    share = len(check.suspects) / check.images
+    crowded = any(count >= max(5, _WORRYING_CLASS_SHARE * sizes[label]) for label, count in counts.items())
+    yield Finding(
+        "label_error",
+        "warning" if crowded or (check.estimate >= _WORRYING_SHARE and len(check.suspects) >= 3) else "info",
+        f"{len(check.suspects)} of {check.images} images ({share:.1%}) probably have the wrong label, most often in "
+        + ", ".join(f"{quoted([label])} ({counts[label]})" for label in worst)
+        + "."
+        + f" {most} labelled {quoted([given])} look like {quoted([likely])}." * (most > 1),
+        "Look at them in the report, move those that are wrong, and train again.",
+        worst,
+    )

@@ -1,0 +1,92 @@
+"""A model's results on labelled images, overall and by class."""
+
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbmflow.audit import measures
+from cbmflow.audit.findings import Finding, quoted
+from cbmflow.audit.measures import Accuracy
+from cbmflow.method.bottleneck import Bottleneck
+
+_FEW_IMAGES = 100
+_FAR_BEHIND = 0.15
+_OVERCONFIDENT = 0.05
+
+
+@dataclass(frozen=True)
+class Term:
+    concept: str
+    weight: float
+
+
+@dataclass(frozen=True)
+class Rule:
+    label: str
+    bias: float
+    terms: list[Term]
+    accuracy: Accuracy | None
+    """On this class's images."""
+    precision: Accuracy | None
+    """On the labelled images that the model gave to it."""
+    predicted: int
+    """How many images it gave to it, labelled or not."""
+
+
+def rules(bottleneck: Bottleneck, labels: Sequence[str], predicted: Sequence[str]) -> list[Rule]:
+    """An empty label is unknown."""
+    truth, answers = np.array(labels), np.array(predicted)
+
+    def among(rows: np.ndarray) -> Accuracy | None:
+        return measures.accuracy(truth[rows] == answers[rows]) if rows.any() else None
+
+    found = []
+    for label, row, bias in zip(
+        bottleneck.classes, bottleneck.coef.tolist(), bottleneck.intercept.tolist(), strict=True
+    ):
+        terms = [Term(concept, weight) for concept, weight in zip(bottleneck.concepts, row, strict=True) if weight]
+        terms.sort(key=lambda term: -term.weight)
+        given = answers == label
+        found.append(Rule(label, bias, terms, among(truth == label), among(given & (truth != "")), int(given.sum())))
+    return found
+
+
+def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.Calibration) -> Iterator[Finding]:
+    scored = {rule.label: rule.accuracy for rule in classes if rule.accuracy}
+    commonest, size = Counter({label: score.images for label, score in scored.items()}).most_common(1)[0]
+    if len(scored) > 1 and overall.low <= size / overall.images:
+        yield Finding(
+            "low_accuracy",
+            "critical" if overall.value <= size / overall.images else "warning",
+            f"At {overall.value:.1%}, the model is not clearly better than always answering '{commonest}' "
+            f"({size / overall.images:.1%}).",
+            "Check the labels, add images of the smaller classes, or try another backbone.",
+        )
+    behind = [label for label, score in scored.items() if score.high < overall.value - _FAR_BEHIND]
+    if behind := sorted(behind, key=lambda label: scored[label].high):
+        worst = scored[behind[0]]
+        yield Finding(
+            "weak_class",
+            "warning",
+            f"The model does far worse on {quoted(behind)} than overall. Of {worst.images} images of '{behind[0]}', it "
+            f"gets {worst.right} right.",
+            "See what they are confused with, and add images of them. If they are small, set head.class_weight.",
+            behind,
+        )
+    if calibration.confidence > overall.high + _OVERCONFIDENT:
+        yield Finding(
+            "overconfident",
+            "warning",
+            f"The model is {calibration.confidence:.0%} sure on average, but right {overall.value:.0%} of the time.",
+            "Do not read its probabilities as chances of being right.",
+        )
+    if overall.images < _FEW_IMAGES:
+        yield Finding(
+            "small_test_split",
+            "info",
+            f"With {overall.images} images tested, accuracy could be anywhere from {overall.low:.0%} to "
+            f"{overall.high:.0%}.",
+            "Add labelled images to narrow that.",
+        )

@@ -1,0 +1,238 @@
+"""Shortcuts: nuisances that single out one class, and whether the model falls for them."""
+
+from collections import defaultdict
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import partial
+
+import numpy as np
+from PIL import Image
+from scipy.stats import hypergeom, mannwhitneyu
+
+from cbmflow.audit import nuisances
+from cbmflow.audit.findings import Finding, Severity, quoted
+from cbmflow.audit.measures import log_odds
+from cbmflow.audit.nuisances import Look
+from cbmflow.data.dataset import Item
+
+LEAST_IMAGES = 20
+"""Of a class. Fewer cannot show a pattern."""
+WATERMARK_TEXTS = ("a photo with a watermark", "a photo")
+_IMAGES_IN_ALL = 4000
+_IMAGES_A_CLASS = (40, 100)
+_COMPARED = 200
+_TRIED = 32
+_SHOWN = 6
+_FALSE_ALARM = 0.002
+"""For each kind, over all classes."""
+_LEAST_EXCESS = 0.25
+_MATCH = 0.25
+_LEAST_CAST = 20
+_CAST_AUC = 0.8
+_FLIPPED = 0.1
+_MAYBE_NATURAL = ("cast", "mark")
+"""A colour, or a pattern that is no watermark, may be what the class really looks like."""
+_HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
+_HUE_AXES = np.array([(2, -1, -1), (1, 1, -2), (-1, 2, -1), (-2, 1, 1), (-1, -1, 2), (1, -2, 1)])
+
+Plant = Callable[[Image.Image], Image.Image]
+
+
+@dataclass(frozen=True)
+class Reliance:
+    """What happens when the nuisance is copied onto images of other classes."""
+
+    images: int
+    flipped: int
+    """How many the model then gives to the class."""
+    raised: float
+    """The mean rise in the class's log-odds."""
+
+
+@dataclass(frozen=True)
+class Shortcut:
+    label: str
+    kind: str
+    """watermark, mark (one that CLIP does not take for a watermark), border or cast."""
+    what: str
+    share: float
+    others: float
+    """The share of the other classes' images that have it."""
+    images: int
+    examples: list[Item]
+    reliance: Reliance | None
+    severity: Severity
+
+
+@dataclass(frozen=True)
+class ShortcutCheck:
+    found: list[Shortcut]
+    unchecked: list[str]
+    """The classes with too few images."""
+
+
+@dataclass(frozen=True)
+class _Lead:
+    label: str
+    kind: str
+    what: str
+    carriers: list[Item]
+    images: int
+    others: float
+    plant: Plant | None
+
+    @property
+    def share(self) -> float:
+        return len(self.carriers) / self.images
+
+
+def _lead(
+    kind: str, what: str, items: Sequence[Item], has: np.ndarray, others: np.ndarray, plant: Plant | None, tests: int
+) -> _Lead | None:
+    """A lead, if clearly more of one class's `items` have a nuisance than of the `others`."""
+    if not len(others) or has.mean() - others.mean() < _LEAST_EXCESS:
+        return None
+    if hypergeom.sf(has.sum() - 1, len(has) + len(others), has.sum() + others.sum(), len(has)) > _FALSE_ALARM / tests:
+        return None
+    carriers = [items[i] for i in np.flatnonzero(has).tolist()]
+    return _Lead(items[0].label, kind, what, carriers, len(items), float(others.mean()), plant)
+
+
+def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) -> Iterator[_Lead | None]:
+    """An image counts as marked if CLIP sees more of a watermark in it than in 95% of the other classes' images."""
+    seen = [item for items in classes.values() for item in items if item.sha256 in scores]
+    values, labels = np.array([scores[item.sha256] for item in seen]), np.array([item.label for item in seen])
+    for label in classes:
+        own = np.flatnonzero(labels == label)
+        if LEAST_IMAGES / 2 <= len(own) <= len(seen) - LEAST_IMAGES:
+            own, rest = own[np.argsort(-values[own])], np.delete(values, own)
+            usual = np.quantile(rest, 0.95)
+            ranked = [seen[i] for i in own]
+            yield _lead("watermark", "a watermark", ranked, values[own] > usual, rest > usual, None, len(classes))
+
+
+def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> _Lead | None:
+    """`own` and `rest` are the levels of images, (n, 2, 3)."""
+    own, rest = nuisances.tints(own), nuisances.tints(rest)
+    typical, usual = np.median(own, axis=0), np.median(rest, axis=0)
+    shift = typical - usual
+    # Beside a class that has a cast, the others differ too, but by being nearer to grey.
+    strength = np.ptp(shift, axis=1) * (np.ptp(typical, axis=1) > np.ptp(usual, axis=1))
+    point = int(strength.argmax())
+    along, along_rest = ((tints * shift).sum(axis=(1, 2)) for tints in (own, rest))
+    test = mannwhitneyu(along, along_rest, alternative="greater")
+    if strength[point] < _LEAST_CAST or test.statistic < _CAST_AUC * len(own) * len(rest):
+        return None
+    halfway, order = (np.median(along) + np.median(along_rest)) / 2, np.argsort(-along)
+    what = f"a {_HUES[int((_HUE_AXES @ shift[point]).argmax())]} colour cast"
+    plant = partial(nuisances.with_cast, shift=shift)
+    return _lead("cast", what, [items[i] for i in order], along[order] > halfway, along_rest > halfway, plant, tests)
+
+
+def _in_pixels(samples: Mapping[str, list[Item]], open_image: Callable[[Item], Image.Image]) -> Iterator[_Lead | None]:
+    """One class's pixels are in memory at a time, beside a few of each class to compare marks with."""
+    borders, levels, donors, marks = {}, {}, {}, {}
+    compared: list[tuple[str, Look]] = []
+    with ThreadPoolExecutor(4) as pool:
+        for number, (label, items) in enumerate(samples.items()):
+            looks = list(pool.map(lambda item: nuisances.look_at(open_image(item)), items))
+            borders[label] = np.array([look.has_border for look in looks])
+            levels[label] = np.array([look.levels for look in looks])
+            compared += [(label, look) for look in looks[: _COMPARED * (number + 1) // len(samples) - len(compared)]]
+            if borders[label].mean() >= _LEAST_EXCESS:
+                framed = sorted((look for look in looks if look.has_border), key=lambda look: sum(look.border))
+                donors[label] = framed[len(framed) // 2]
+            marks[label] = nuisances.shared_mark(looks)
+
+    for label, items in samples.items():
+        if len(items) < LEAST_IMAGES:
+            continue
+        rest = [other for other in samples if other != label]
+        border = None
+        if label in donors:
+            others = np.concatenate([borders[other] for other in rest])
+            plant = partial(nuisances.with_border, donor=donors[label])
+            yield (border := _lead("border", "a border", items, borders[label], others, plant, len(samples)))
+        if (shared := marks[label]) and not border:  # a border's edge is a mark too
+            mark, matches = shared
+            others = np.array([mark.match(look) > _MATCH for other, look in compared if other != label])
+            yield _lead(
+                "mark", "the same mark in the same place", items, matches > _MATCH, others, mark.on, len(samples)
+            )
+        yield _cast(items, levels[label], np.concatenate([levels[other] for other in rest]), len(samples))
+
+
+def find_shortcuts(
+    items: Sequence[Item],
+    open_image: Callable[[Item], Image.Image],
+    watermark_scores: Mapping[str, float],
+    classes: Sequence[str],
+    logits: Callable[[list[Image.Image]], np.ndarray],
+) -> ShortcutCheck:
+    """`items` are in random order. `watermark_scores` is by content hash, and need not cover them all."""
+    by_class: dict[str, list[Item]] = defaultdict(list)
+    for item in {item.group: item for item in items}.values():  # copies of one picture share all their detail
+        by_class[item.label].append(item)
+    unchecked = [label for label in classes if len(by_class.get(label, [])) < LEAST_IMAGES or len(by_class) < 2]
+    if len(unchecked) == len(classes):
+        return ShortcutCheck([], unchecked)
+    size = int(np.clip(_IMAGES_IN_ALL // len(by_class), *_IMAGES_A_CLASS))
+    samples = {label: members[:size] for label, members in by_class.items()}
+    leads = {(lead.label, lead.kind): lead for lead in _in_pixels(samples, open_image) if lead}
+    for seen in filter(None, _watermarks(by_class, watermark_scores)):
+        border, mark = leads.get((seen.label, "border")), leads.pop((seen.label, "mark"), None)
+        if mark:
+            fuller = max(seen, mark, key=lambda lead: lead.share)
+            leads[seen.label, "watermark"] = replace(fuller, kind=seen.kind, what=seen.what, plant=mark.plant)
+        elif not border or seen.share > border.share:  # CLIP takes some borders for watermarks
+            leads[seen.label, "watermark"] = seen
+
+    def judged(lead: _Lead) -> Shortcut:
+        reliance = None
+        if lead.plant:
+            plain = [open_image(item) for item in [item for item in items if item.label != lead.label][:_TRIED]]
+            k = classes.index(lead.label)
+            before, after = logits(plain), logits(list(map(lead.plant, plain)))
+            flipped = int(((after.argmax(axis=1) == k) & (before.argmax(axis=1) != k)).sum())
+            reliance = Reliance(len(plain), flipped, float((log_odds(after, k) - log_odds(before, k)).mean()))
+        figures = lead.share, lead.others, lead.images
+        return Shortcut(
+            lead.label, lead.kind, lead.what, *figures, lead.carriers[:_SHOWN], reliance, _severity(lead, reliance)
+        )
+
+    return ShortcutCheck(list(map(judged, leads.values())), unchecked)
+
+
+def _severity(lead: _Lead, reliance: Reliance | None) -> Severity:
+    if lead.kind in _MAYBE_NATURAL:
+        return "warning"
+    # On most of a class, it is in the test images too, so no figure shows how the model does without it.
+    relied_on = reliance and reliance.flipped >= _FLIPPED * reliance.images
+    return "critical" if relied_on or lead.share >= 0.5 else "warning"
+
+
+def findings(check: ShortcutCheck) -> Iterator[Finding]:
+    alike = defaultdict(list)
+    for shortcut in check.found:
+        alike[shortcut.kind, shortcut.severity].append(shortcut)
+    for (kind, severity), group in alike.items():
+        first, *more = sorted(group, key=lambda shortcut: shortcut.others - shortcut.share)
+        message = (
+            f"{first.share:.0%} of the images of '{first.label}' have {first.what}, against {first.others:.0%} of the "
+            "others. "
+        )
+        if tried := first.reliance:
+            message += (
+                f"Copied onto {tried.images} images of other classes, it made the model call {tried.flipped} of them "
+                f"'{first.label}', and multiplied the odds of that class by {np.exp(tried.raised):,.1f}."
+            )
+        else:
+            message += "It has no fixed place, so it could not be copied onto other images to test the model."
+        message += " The accuracy for that class may not hold on images without it."
+        if more:
+            message += f" The same kind of thing sets apart {quoted([shortcut.label for shortcut in more])}."
+        step = "Remove it from the images, or add images of the class without it, and train again."
+        if kind in _MAYBE_NATURAL:
+            step = f"See the examples in the report. If it is no part of what the class looks like: {step.lower()}"
+        yield Finding("shortcut", severity, message, step, [shortcut.label for shortcut in (first, *more)])

@@ -1,0 +1,66 @@
+"""Predict the audited images, and explain a few of them in depth."""
+
+import numpy as np
+import safetensors.numpy
+from pydantic import BaseModel
+from scipy.special import softmax
+
+from cbmflow.audit.cases import explain_case
+from cbmflow.data.dataset import Dataset
+from cbmflow.data.snapshot import ImageFiles
+from cbmflow.encoders.image import shared_encoder
+from cbmflow.files import json_bytes
+from cbmflow.matrices import spans
+from cbmflow.model import ConceptModel, read_folder, read_groups
+from cbmflow.stores.database import Database
+from cbmflow.stores.workspace import Workspace
+from cbmflow.tasks.cache import File, step
+from cbmflow.tasks.head import Stored
+
+
+class Prediction(BaseModel):
+    path: str
+    sha256: str
+    label: str
+    predicted: str
+    probability: float
+    margin: float
+    """The lead of the first logit over the second."""
+
+
+class Explained(BaseModel):
+    data: File
+    pixels: File
+
+
+@step("predict")
+def predict(workspace: Workspace, model: Stored, manifest: File) -> File:
+    """The test split, in order."""
+    backbone, bottleneck = read_folder(workspace.root / model.folder)
+    test, rows = manifest.read(workspace, Dataset).split("test"), []
+    with Database(workspace).matrix(backbone.fingerprint, [item.sha256 for item in test]) as features:
+        for some in spans(len(test), 2048):
+            logits = bottleneck.logits(features[some]).astype(np.float64)
+            margins = np.ptp(np.partition(logits, -2)[:, -2:], axis=1)
+            answers = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1), margins
+            for item, k, probability, margin in zip(test[some], *answers, strict=True):
+                known = item.model_dump(include={"path", "sha256", "label"})
+                rows.append(
+                    Prediction(**known, predicted=bottleneck.classes[k], probability=probability, margin=margin)
+                )
+    return File.store(workspace, "predictions.json", json_bytes(rows))
+
+
+@step("case")
+def explain_example(
+    workspace: Workspace, model: Stored, sha256: str, samples: int, seed: int, images: ImageFiles
+) -> Explained:
+    folder = workspace.root / model.folder
+    backbone, bottleneck = read_folder(folder)
+    whole = ConceptModel(shared_encoder(backbone), bottleneck)
+    case = explain_case(whole, read_groups(folder), images.file(sha256), samples, seed)
+    pixels = safetensors.numpy.save({"view": case.view.copy(), "segments": case.segments.astype(np.int16)})
+    return Explained(
+        data=File.store(workspace, "case.json", json_bytes(case.data)),
+        pixels=File.store(workspace, "case.safetensors", pixels),
+    )

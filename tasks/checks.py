@@ -1,0 +1,78 @@
+"""The audit's checks of the data: shortcuts, wrong labels and copies."""
+
+import numpy as np
+from PIL import Image
+from pydantic import BaseModel
+
+from cbmflow.audit import copies, labels, shortcuts
+from cbmflow.audit.summary import examined
+from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.decode import decode
+from cbmflow.data.snapshot import ImageFiles
+from cbmflow.encoders.image import shared_encoder
+from cbmflow.files import json_bytes
+from cbmflow.matrices import UnitRows, spans
+from cbmflow.model import read_folder
+from cbmflow.stores.database import Database
+from cbmflow.stores.workspace import Workspace
+from cbmflow.tasks.baselines import read_linear
+from cbmflow.tasks.cache import File, step
+from cbmflow.tasks.filter import read_texts
+from cbmflow.tasks.head import Stored
+
+_DECODED_SIDE = 336
+
+
+class Watched(BaseModel):
+    """The images that the teacher looks for watermarks in."""
+
+    teacher: str
+    images: File
+    direction: File
+
+
+@step("shortcuts", "Looking for shortcuts")
+def check_shortcuts(workspace: Workspace, model: Stored, items: File, watched: Watched, images: ImageFiles) -> File:
+    backbone, bottleneck = read_folder(workspace.root / model.folder)
+    hashes, direction = watched.images.read(workspace, list[str]), read_texts(workspace, watched.direction)
+    with Database(workspace).matrix(watched.teacher, hashes) as embeddings:
+        scores = np.concatenate([UnitRows(embeddings)[rows] @ direction for rows in spans(len(hashes))])
+
+    def open_image(item: Item) -> Image.Image:
+        image = decode(images.file(item.sha256), _DECODED_SIDE)
+        return image.reduce(max(1, min(image.size) // _DECODED_SIDE))
+
+    found = shortcuts.find_shortcuts(
+        items.read(workspace, list[Item]),
+        open_image,
+        dict(zip(hashes, scores.tolist(), strict=True)),
+        bottleneck.classes,
+        lambda some: bottleneck.logits(np.concatenate(list(shared_encoder(backbone).embed_all(some)))),
+    )
+    return File.store(workspace, "shortcuts.json", json_bytes(found))
+
+
+@step("labels")
+def check_labels(
+    workspace: Workspace, manifest: File, new: bool, classes: list[str], backbone: str, judge: File | None
+) -> File:
+    """`judge` is a classifier that has seen none of the images. Without one, each is judged by all the others."""
+    items = [item for item in examined(manifest.read(workspace, Dataset), new) if item.label]
+    found, number = None, {label: k for k, label in enumerate(classes)}
+    if len(items) >= labels.LEAST_IMAGES:
+        given = np.array([number[item.label] for item in items])
+        with Database(workspace).matrix(backbone, [item.sha256 for item in items]) as features:
+            if judge:
+                linear = read_linear(workspace, judge)
+                found = labels.check_labels(items, classes, given, lambda rows: linear.logits(features[rows]))
+            else:
+                found = labels.check_labels(items, classes, given, labels.leave_one_out(features, given, len(classes)))
+    return File.store(workspace, "labels.json", json_bytes(found))
+
+
+@step("copies")
+def check_copies(workspace: Workspace, manifest: File, new: bool, backbone: str) -> File:
+    items = examined(manifest.read(workspace, Dataset), new=False)
+    with Database(workspace).matrix(backbone, [item.sha256 for item in items]) as features:
+        found = copies.check_copies(items, features, ["test"] if new else ["test", "val"])
+    return File.store(workspace, "copies.json", json_bytes(found))
