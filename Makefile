@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
 BENCH_DATA ?= ../shared/data
-BENCH ?= accuracy leads layer solver embedding scale gpu
+BENCH ?= accuracy leads layer solver embedding scale gpu lime_speed faults
 export DATA WORKSPACE
 
 .PHONY: run test lint bench install
@@ -36,5 +36,5 @@ $(INSTALLED): pyproject.toml $(SOURCES)
 	@test -n "$(PYTHON)" || { echo "cbmflow needs Python 3.11 or newer. Install it, or set PYTHON." >&2; exit 2; }
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing cbmflow into $(VENV). The first time takes a few minutes." >&2
-	@$(BIN)/pip install --quiet --editable '.[dev]' --config-settings editable_mode=strict
+	@$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[dev]' --config-settings editable_mode=strict
 	@touch $@

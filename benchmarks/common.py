@@ -1,7 +1,9 @@
-"""What the benchmarks share: the CIFAR-100 embeddings, the random-projection control, and a clock."""
+"""What the benchmarks share: the data, the random-projection control, and a clock."""
 
 import sys
+import tarfile
 import time
+from collections import defaultdict
 from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
@@ -23,6 +25,16 @@ def data(name: str) -> Path:
         print(f"Skipped: there is no {path}. See docs/benchmarks.md.")
         sys.exit()
     return path
+
+
+def flower_photos() -> dict[str, list[bytes]]:
+    """The files of each class."""
+    photos = defaultdict(list)
+    with tarfile.open(data("flowers.tar")) as archive:
+        for member in archive:
+            if member.name.endswith(".jpg"):
+                photos[Path(member.name).parent.name].append(archive.extractfile(member).read())
+    return dict(photos)
 
 
 def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[float, T]:

@@ -7,14 +7,13 @@ The time for all of CIFAR-100 is extrapolated from samples.
 
 import io
 import os
-import tarfile
 from dataclasses import replace
 
 import numpy as np
 import open_clip
 import pyarrow.parquet as pq
 import torch
-from common import Cifar, data, timed
+from common import Cifar, data, flower_photos, timed
 from PIL import Image
 
 from cbmflow import ConceptBottleneck
@@ -88,9 +87,7 @@ def teacher_images() -> int:
 def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     reduced = reduced_precision() or "fp32"
-    with tarfile.open(data("flowers.tar")) as archive:
-        members = [member for member in archive if member.name.endswith(".jpg")][::11][:192]
-        photos = [archive.extractfile(member).read() for member in members]
+    photos = [photo for files in flower_photos().values() for photo in files][::11][:192]
     print("The default backbone on flower photos (target: 2, aim: 4)")
     compare("ViT-B-32", photos, sorted({"fp32", reduced}))
     print("The same on 12-megapixel JPEGs")

@@ -76,6 +76,7 @@ def examine(
         workspace,
         model,
         File.store(workspace, "items.json", json_bytes(inspected)),
+        new,
         checks.Watched(teacher=subject.teacher.fingerprint, images=seen, direction=prompts.watermark),
         embedder.images,
     )

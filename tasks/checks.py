@@ -32,7 +32,9 @@ class Watched(BaseModel):
 
 
 @step("shortcuts", "Looking for shortcuts")
-def check_shortcuts(workspace: Workspace, model: Stored, items: File, watched: Watched, images: ImageFiles) -> File:
+def check_shortcuts(
+    workspace: Workspace, model: Stored, items: File, new: bool, watched: Watched, images: ImageFiles
+) -> File:
     backbone, bottleneck = read_folder(workspace.root / model.folder)
     hashes, direction = watched.images.read(workspace, list[str]), read_texts(workspace, watched.direction)
     with Database(workspace).matrix(watched.teacher, hashes) as embeddings:
@@ -48,6 +50,7 @@ def check_shortcuts(workspace: Workspace, model: Stored, items: File, watched: W
         dict(zip(hashes, scores.tolist(), strict=True)),
         bottleneck.classes,
         lambda some: bottleneck.logits(np.concatenate(list(shared_encoder(backbone).embed_all(some)))),
+        new,
     )
     return File.store(workspace, "shortcuts.json", json_bytes(found))
 

@@ -130,9 +130,8 @@ def first(tmp_path_factory, prefect_env):
     draw_sample(cli.photos, per_class=10)
     (cli.photos / "stop sign" / "<b>broken.jpg").write_bytes((cli.photos / "stop sign" / "000.jpg").read_bytes()[:900])
     (cli.root / "concepts.txt").write_text("\n".join(CONCEPTS))
-    cli.outcome = cli(
-        "run", cli.photos, "--set=concepts.file=concepts.txt", "--set=head.nec=3", "--set=audit.examples=0"
-    )
+    settings = ["concepts.file=concepts.txt", "head.nec=3", "audit.examples=0", "audit.controls=false"]
+    cli.outcome = cli("run", cli.photos, *(f"--set={setting}" for setting in settings))
     return cli
 
 

@@ -13,7 +13,7 @@ from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.errors import CbmflowError
 from cbmflow.tasks import cache, embed
 
-RECORDING = ["version", "register", "publish"]
+RECORDING = ["audit", "version", "report", "register", "publish"]
 values = st.recursive(
     st.none() | st.integers() | st.text(), lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=5
 )
@@ -45,7 +45,7 @@ def test_new_code_reruns_the_steps_but_embeds_and_registers_nothing(trained, mon
 def test_changing_nec_reruns_the_head_and_what_follows(trained, first):
     before = sorted(first.root.rglob("*"))
     outcome = trained.run(head__nec=2)
-    assert list(outcome["computed"]) == ["head", "audit", *RECORDING]
+    assert list(outcome["computed"]) == ["head", "predict", "shortcuts", *RECORDING]
     assert (outcome["nec"], outcome["version"], outcome["promoted"], outcome["champion"]) == (2, 2, False, 1)
     assert len(trained("predict", trained.photos / "stop sign" / "001.jpg", "--model", "challenger")) == 1
     assert sorted(first.root.rglob("*")) == before  # a copied workspace writes nothing to its old place
@@ -82,7 +82,7 @@ def test_the_test_split_decides_nothing(trained, first):
         if item["split"] == "test":
             draw_scene(SIGNS["warning sign"], np.random.default_rng(n)).save(trained.photos / item["path"])
     outcome = trained.run()
-    assert list(outcome["computed"]) == ["ingest", "embed", "audit", *RECORDING]
+    assert list(outcome["computed"]) == ["ingest", "embed", "predict", "labels", "copies", *RECORDING]
     assert outcome["accuracy"] < 0.5
     assert trained.read("reports/v2/audit.json")["model_id"] == first.read("reports/v1/audit.json")["model_id"]
 

@@ -78,12 +78,17 @@ def test_text_stays_text_in_a_spreadsheet(tmp_path):
 
 def test_explain_writes_a_page(trained):
     params = trained.root / "params.yaml"
-    params.write_text(params.read_text().replace("lime_samples: 160", "lime_samples: 64"))
+    params.write_text(params.read_text().replace("lime_samples: 256", "lime_samples: 64"))
     result = trained("explain", trained.photos / "turn right sign" / "000.jpg")
     assert result["label"] == "turn right sign" and result["contributions"]
     assert result["lime"]["samples"] == 64 and max(region["weight"] for region in result["lime"]["regions"]) > 0
     assert len(result["occlusion"]["drops"]) == 6
-    assert (trained.root / result["report"]).read_text().count("data:image/jpeg") == 3
+    assert not result["lime"]["settled"] and result["curves"]["deletion_gain"] > 0
+    leading = [term["concept"] for term in result["contributions"][:3]]
+    assert [found["concept"] for found in result["concept_maps"]] == leading
+    assert set(leading) <= {term["concept"] for term in result["concept_lime"]["terms"]}
+    page = (trained.root / result["report"]).read_text()
+    assert page.count("data:image/jpeg") == 3 + len(leading) and "had not settled after 64 samples" in page
 
 
 def test_the_python_api(first):

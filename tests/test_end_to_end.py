@@ -50,8 +50,9 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     assert outcome["synthetic"] and outcome["promoted"] and outcome["accuracy"] >= 0.9
     assert outcome["concepts"] >= 20 and outcome["nec"] == 10
     page = (tmp_path / outcome["report"]).read_text()
-    assert "Synthetic" in page and page.count("data:image/jpeg") == 3
-    assert all(link.startswith("data:") for link in re.findall(r'(?:src|href)="([^"]*)', page))
+    assert "Synthetic" in page and page.count("data:image/jpeg") == 6
+    assert not [finding for finding in outcome["findings"] if finding["kind"] in ("shortcut", "split_leak")]
+    assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
 
     summary = shell("cbmflow", "run", cwd=tmp_path / "ws", env=env)
     assert "Nothing new to register" in summary and outcome["report"] in summary and "cbmflow predict" in summary
@@ -101,6 +102,9 @@ def test_a_remote_mlflow_gets_no_photos(trained, tmp_path):
         trained.env["MLFLOW_TRACKING_URI"] = url
         outcome = trained.run(audit__examples=1, audit__lime_samples=64)
         assert trained("predict", outcome["example"])[0]["label"] in outcome["classes"]
+        assert trained("audit")["accuracy"] == outcome["accuracy"]
     assert (trained.root / outcome["report"]).read_text().count("What the model saw") == 1
-    (sent,) = remote.rglob("audit/audit.html")
-    assert "leaves photos out" in sent.read_text() and sent.read_text().count("data:image/jpeg") == 1
+    sent = [path.read_text() for path in remote.rglob("audit.html") if "templates" not in path.parts]
+    assert len(sent) == 2
+    for page in sent:
+        assert "leaves photos out" in page and "data:image/webp" not in page and "What the model saw" not in page

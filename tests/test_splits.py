@@ -6,8 +6,7 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cbmflow.audit.findings import about_data
-from cbmflow.data.dataset import Dataset
+from cbmflow.audit import copies
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.splits import Seen, assign
 from cbmflow.errors import UserError
@@ -85,7 +84,8 @@ def test_a_copy_across_own_splits_is_kept_and_reported():
     images = pictures(5, 5, "train") + pictures(2, 2, "test", start=100) + [picture(0, "a", "test", saved=1)]
     items, _ = assign(images, Ledger(), DataParams(), 0)
     assert (items[0].split, items[-1].split) == ("train", "test")
-    (finding,) = about_data(Dataset(images=items, skipped=[]))
+    check = copies.check_copies(items, np.eye(len(items), dtype="f4"), ["test", "val"])
+    (finding,) = copies.findings(check, tested=5, new=False)
     assert (finding.kind, finding.severity) == ("split_leak", "critical")
 
 

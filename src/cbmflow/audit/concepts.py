@@ -15,7 +15,7 @@ from cbmflow.matrices import Matrix, spans
 from cbmflow.method.bottleneck import Bottleneck
 
 SHUFFLED_IMAGES = 1000
-_PICTURES_A_SIDE = 2200
+_PICTURES_A_SIDE = 3000
 """Over all the concepts, so that the page stays small."""
 _SWEPT = 6
 
@@ -58,14 +58,8 @@ class Sweep:
     probabilities: list[float]
 
 
-def profiles(
-    bottleneck: Bottleneck,
-    groups: list[list[str]],
-    items: Sequence[Item],
-    features: Matrix,
-    importance: Sequence[Weight],
-) -> list[Profile]:
-    """In the order of `importance`, and then the concepts that no class uses."""
+def profiles(bottleneck: Bottleneck, groups: list[list[str]], items: Sequence[Item], features: Matrix) -> list[Profile]:
+    """Those with the most weight first."""
     names = bottleneck.concepts
     distinct = np.sort(list({item.group: row for row, item in enumerate(items)}.values()))
     count = max(1, min(5, _PICTURES_A_SIDE // len(names), len(distinct) // 2))
@@ -85,8 +79,7 @@ def profiles(
         ]
         weights = {bottleneck.classes[k]: float(coef[k, j]) for k in np.argsort(-coef[:, j]) if coef[k, j]}
         found.append(Profile(name, shown[count:][::-1], shown[:count], group_of.get(name), weights))
-    rank = {name: place for place, weight in enumerate(importance) for name in weight.concepts}
-    return sorted(found, key=lambda profile: (not profile.weights, rank.get(profile.concept, 0)))
+    return sorted(found, key=lambda profile: -sum(map(abs, profile.weights.values())))
 
 
 def influence(

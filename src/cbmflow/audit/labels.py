@@ -9,7 +9,7 @@ import numpy as np
 from scipy.optimize import minimize
 from scipy.special import softmax
 
-from cbmflow.audit.findings import Finding, quoted
+from cbmflow.audit.findings import Finding, counted, quoted
 from cbmflow.data.dataset import Item
 from cbmflow.matrices import Matrix, spans
 
@@ -18,8 +18,11 @@ _SUSPECT = 0.8
 _LEAST_NOISE = 0.01
 """A few wrong labels barely move the estimate of their share, and no real data has none."""
 _WORRYING_SHARE = 0.025
-_WORRYING_CLASS_SHARE = 0.1
+_WORRYING_CLASS_SHARE = 0.04
 _CALIBRATION_ROWS = 5000
+_LEAST_HABIT = 5
+_DISTINCT = 0.85
+_MOST_MIXED = 0.5
 _RIDGES = (0.003, 0.03, 0.3, 3.0)
 
 Judge = Callable[[np.ndarray], np.ndarray]
@@ -74,36 +77,62 @@ def leave_one_out(features: Matrix, labels: np.ndarray, classes: int) -> Judge:
 
         return judge
 
-    return min(map(judge_with, _RIDGES), key=lambda judge: _calibrate(judge(_some(count)), labels[_some(count)])[2])
+    some, no_habits = _some(count), np.zeros((classes, classes))
+    return min(map(judge_with, _RIDGES), key=lambda judge: _calibrate(judge(some), labels[some], no_habits)[2])
 
 
-def _chances(scores: np.ndarray, labels: np.ndarray, sharpness: float, noise: float) -> tuple[np.ndarray, np.ndarray]:
-    """Of each label arising as the true class, and as a slip from another."""
-    true = softmax(sharpness * scores, axis=1)[np.arange(len(labels)), labels]
-    return (1 - noise) * true, noise * (1 - true) / (scores.shape[1] - 1)
+def _slips(noise: float, habits: np.ndarray) -> np.ndarray:
+    """(given, true): the chance of each label for each class. `noise` goes to all alike, and `habits` to some."""
+    slips = np.maximum(noise / (len(habits) - 1), habits) * (1 - np.eye(len(habits)))
+    return slips + np.diag((1 - slips.sum(axis=0)).clip(min=0.05))
 
 
-def _calibrate(scores: np.ndarray, labels: np.ndarray) -> tuple[float, float, float]:
-    """The likeliest sharpness of the scores and share of wrong labels, and their log loss."""
+def _joint(scores: np.ndarray, labels: np.ndarray, sharpness: float, slips: np.ndarray) -> np.ndarray:
+    """(rows, classes): the chance that a row is of each class and gets the label that it has."""
+    return softmax(sharpness * scores, axis=1) * slips[labels]
+
+
+def _calibrate(scores: np.ndarray, labels: np.ndarray, habits: np.ndarray) -> tuple[float, float, float]:
+    """The likeliest sharpness of the scores and noise in the labels, and their log loss."""
     spread = scores.std(axis=1).mean() + 1e-12
 
     def loss(logs: np.ndarray) -> float:
-        return -np.log(np.add(*_chances(scores, labels, np.exp(logs[0]) / spread, np.exp(logs[1])))).mean()
+        joint = _joint(scores, labels, np.exp(logs[0]) / spread, _slips(np.exp(logs[1]), habits))
+        return -np.log(joint.sum(axis=1)).mean()
 
     best = minimize(loss, np.log([2, 0.02]), bounds=np.log([(0.01, 30), (1e-4, 0.4)]))
     return np.exp(best.x[0]) / spread, np.exp(best.x[1]), best.fun
 
 
+def _habits(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
+    """(given, true): the rates at which one class is regularly mislabelled as one other.
+
+    Classes that merely look alike are mixed up where the judge is unsure. A wrong label is as common where it is sure,
+    which can be told only if the judge is otherwise right when it answers that label.
+    """
+    classes, answers = scores.shape[1], scores.argmax(axis=1)
+    margins, (sure, unsure) = np.ptp(np.partition(scores, -2)[:, -2:], axis=1), np.zeros((2, classes, classes))
+    for k in np.unique(answers):
+        ranked = labels[answers == k][np.argsort(-margins[answers == k])]
+        sure[:, k], unsure[:, k] = (np.bincount(half, minlength=classes) for half in np.array_split(ranked, 2))
+    rates = sure / sure.sum(axis=0).clip(min=1)
+    within_pair = (sure + unsure + (sure + unsure).diagonal()) / (sure + unsure).sum(axis=0).clip(min=1)
+    distinct = within_pair.T >= _DISTINCT
+    return rates * (distinct & (sure >= _LEAST_HABIT) & (sure >= 0.4 * unsure) & (rates + rates.T < _MOST_MIXED))
+
+
 def check_labels(items: Sequence[Item], classes: Sequence[str], labels: np.ndarray, judge: Judge) -> LabelCheck:
-    sharpness, noise, _ = _calibrate(judge(_some(len(items))), labels[_some(len(items))])
-    suspects = []
+    some = _some(len(items))
+    habits = _habits(scores := judge(some), labels[some])
+    sharpness, noise, _ = _calibrate(scores, labels[some], habits)
+    slips, suspects = _slips(max(noise, _LEAST_NOISE), habits), []
     for rows in spans(len(items), 2048):
-        scores = judge(np.arange(len(items))[rows])
-        right, wrong = _chances(scores, labels[rows], sharpness, max(noise, _LEAST_NOISE))
-        chances, likely = wrong / (right + wrong), scores.argmax(axis=1)
+        joint = _joint(judge(np.arange(len(items))[rows]), labels[rows], sharpness, slips)
+        chances, likely = 1 - joint[np.arange(len(joint)), labels[rows]] / joint.sum(axis=1), joint.argmax(axis=1)
         for i in np.flatnonzero((chances >= _SUSPECT) & (likely != labels[rows])).tolist():
             suspects.append(Suspect(items[rows.start + i], classes[likely[i]], round(float(chances[i]), 4)))
-    return LabelCheck(len(items), round(float(noise), 4), sorted(suspects, key=lambda suspect: -suspect.chance))
+    estimate = max(1 - _slips(noise, habits).diagonal()[scores.argmax(axis=1)].mean(), len(suspects) / len(items))
+    return LabelCheck(len(items), round(float(estimate), 4), sorted(suspects, key=lambda suspect: -suspect.chance))
 
 
 def findings(check: LabelCheck, sizes: Counter[str]) -> Iterator[Finding]:
@@ -113,12 +142,12 @@ def findings(check: LabelCheck, sizes: Counter[str]) -> Iterator[Finding]:
     counts = Counter(suspect.image.label for suspect in check.suspects)
     worst = sorted(counts, key=lambda label: -counts[label] / sizes[label])[:5]
     (given, likely), most = Counter((s.image.label, s.likely) for s in check.suspects).most_common(1)[0]
-    share = len(check.suspects) / check.images
-    crowded = any(count >= max(5, _WORRYING_CLASS_SHARE * sizes[label]) for label, count in counts.items())
+    crowded = any(count >= max(8, _WORRYING_CLASS_SHARE * sizes[label]) for label, count in counts.items())
     yield Finding(
         "label_error",
         "warning" if crowded or (check.estimate >= _WORRYING_SHARE and len(check.suspects) >= 3) else "info",
-        f"{len(check.suspects)} of {check.images} images ({share:.1%}) probably have the wrong label, most often in "
+        f"Of {check.images} images, {counted(len(check.suspects), 'probably has', 'probably have')} the wrong label, "
+        f"{'mostly ' * (len(counts) > len(worst))}in "
         + ", ".join(f"{quoted([label])} ({counts[label]})" for label in worst)
         + "."
         + f" {most} labelled {quoted([given])} look like {quoted([likely])}." * (most > 1),

@@ -26,7 +26,7 @@ class Look:
     border: list[int]
     """Its depth at the top, left, bottom and right, in pixels of the squeezed image."""
     levels: np.ndarray
-    """(2, 3): each channel's darkest and brightest level."""
+    """(2, 2, 3): each channel's darkest and brightest level, away from the edges and in a typical corner."""
 
     @property
     def has_border(self) -> bool:
@@ -51,13 +51,19 @@ def look_at(image: Image.Image) -> Look:
         squares[box] = np.asarray(square)
         details[box] = (contrast >= _FAINTEST_DETAIL).astype(np.int8) - (contrast <= -_FAINTEST_DETAIL)
     whole = squares[boxes[-1]]
-    inner = whole[SIDE // 8 : -SIDE // 8 : 2, SIDE // 8 : -SIDE // 8 : 2].reshape(-1, 3)
+    inner = whole[SIDE // 8 : -SIDE // 8 : 2, SIDE // 8 : -SIDE // 8 : 2]
+    corners = [np.rot90(whole, turns)[: SIDE // 5 : 2, : SIDE // 5 : 2] for turns in range(4)]
     return Look(
         np.stack([squares[box] for box in boxes]),
         np.stack([details[box] for box in boxes]),
         [_border_depth(np.rot90(whole, -turns)) for turns in range(4)],
-        np.percentile(inner, [0.5, 99.5], axis=0),
+        np.stack([_levels(inner), np.median(list(map(_levels, corners)), axis=0)]),
     )
+
+
+def _levels(pixels: np.ndarray) -> np.ndarray:
+    ordered = np.sort(pixels.reshape(-1, 3), axis=0, kind="stable")
+    return ordered[[len(ordered) // 200, -1 - len(ordered) // 200]].astype(float)
 
 
 def _border_depth(pixels: np.ndarray) -> int:

@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
+from statistics import fmean
 
 import numpy as np
 
@@ -13,6 +14,7 @@ from cbmflow.method.bottleneck import Bottleneck
 
 _FEW_IMAGES = 100
 _FAR_BEHIND = 0.15
+_NEAR_CHANCE = 0.15
 _OVERCONFIDENT = 0.05
 
 
@@ -56,7 +58,9 @@ def rules(bottleneck: Bottleneck, labels: Sequence[str], predicted: Sequence[str
 def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.Calibration) -> Iterator[Finding]:
     scored = {rule.label: rule.accuracy for rule in classes if rule.accuracy}
     commonest, size = Counter({label: score.images for label, score in scored.items()}).most_common(1)[0]
-    if len(scored) > 1 and overall.low <= size / overall.images:
+    # Where one class dwarfs the rest, a good model may rightly give up some accuracy to find the small ones.
+    near_chance = fmean(score.value for score in scored.values()) < 1 / len(classes) + _NEAR_CHANCE
+    if len(scored) > 1 and near_chance and overall.low <= size / overall.images:
         yield Finding(
             "low_accuracy",
             "critical" if overall.value <= size / overall.images else "warning",

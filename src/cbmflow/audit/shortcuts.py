@@ -30,6 +30,7 @@ _LEAST_EXCESS = 0.25
 _MATCH = 0.25
 _LEAST_CAST = 20
 _CAST_AUC = 0.8
+_IN_CORNERS = 0.33
 _FLIPPED = 0.1
 _MAYBE_NATURAL = ("cast", "mark")
 """A colour, or a pattern that is no watermark, may be what the class really looks like."""
@@ -113,16 +114,18 @@ def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) 
 
 
 def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> _Lead | None:
-    """`own` and `rest` are the levels of images, (n, 2, 3)."""
+    """`own` and `rest` are the levels of images, (n, 2, 2, 3)."""
     own, rest = nuisances.tints(own), nuisances.tints(rest)
     typical, usual = np.median(own, axis=0), np.median(rest, axis=0)
-    shift = typical - usual
+    shift, in_corners = typical - usual
     # Beside a class that has a cast, the others differ too, but by being nearer to grey.
-    strength = np.ptp(shift, axis=1) * (np.ptp(typical, axis=1) > np.ptp(usual, axis=1))
+    strength = np.ptp(shift, axis=1) * (np.ptp(typical[0], axis=1) > np.ptp(usual[0], axis=1))
     point = int(strength.argmax())
-    along, along_rest = ((tints * shift).sum(axis=(1, 2)) for tints in (own, rest))
-    test = mannwhitneyu(along, along_rest, alternative="greater")
-    if strength[point] < _LEAST_CAST or test.statistic < _CAST_AUC * len(own) * len(rest):
+    # A cast reaches the corners, and a coloured object does not.
+    reaches = in_corners[point] @ shift[point] >= _IN_CORNERS * shift[point] @ shift[point]
+    along, along_rest = ((tints[:, 0] * shift).sum(axis=(1, 2)) for tints in (own, rest))
+    apart = mannwhitneyu(along, along_rest).statistic >= _CAST_AUC * len(own) * len(rest)
+    if strength[point] < _LEAST_CAST or not reaches or not apart:
         return None
     halfway, order = (np.median(along) + np.median(along_rest)) / 2, np.argsort(-along)
     what = f"a {_HUES[int((_HUE_AXES @ shift[point]).argmax())]} colour cast"
@@ -169,8 +172,11 @@ def find_shortcuts(
     watermark_scores: Mapping[str, float],
     classes: Sequence[str],
     logits: Callable[[list[Image.Image]], np.ndarray],
+    new: bool,
 ) -> ShortcutCheck:
-    """`items` are in random order. `watermark_scores` is by content hash, and need not cover them all."""
+    """`items` are in random order, and trained the model unless they are `new`.
+
+    `watermark_scores` is by content hash, and need not cover them all."""
     by_class: dict[str, list[Item]] = defaultdict(list)
     for item in {item.group: item for item in items}.values():  # copies of one picture share all their detail
         by_class[item.label].append(item)
@@ -198,21 +204,21 @@ def find_shortcuts(
             reliance = Reliance(len(plain), flipped, float((log_odds(after, k) - log_odds(before, k)).mean()))
         figures = lead.share, lead.others, lead.images
         return Shortcut(
-            lead.label, lead.kind, lead.what, *figures, lead.carriers[:_SHOWN], reliance, _severity(lead, reliance)
+            lead.label, lead.kind, lead.what, *figures, lead.carriers[:_SHOWN], reliance, _severity(lead, reliance, new)
         )
 
     return ShortcutCheck(list(map(judged, leads.values())), unchecked)
 
 
-def _severity(lead: _Lead, reliance: Reliance | None) -> Severity:
+def _severity(lead: _Lead, reliance: Reliance | None, new: bool) -> Severity:
     if lead.kind in _MAYBE_NATURAL:
         return "warning"
     # On most of a class, it is in the test images too, so no figure shows how the model does without it.
     relied_on = reliance and reliance.flipped >= _FLIPPED * reliance.images
-    return "critical" if relied_on or lead.share >= 0.5 else "warning"
+    return "critical" if relied_on or (lead.share >= 0.5 and not new) else "warning"
 
 
-def findings(check: ShortcutCheck) -> Iterator[Finding]:
+def findings(check: ShortcutCheck, new: bool) -> Iterator[Finding]:
     alike = defaultdict(list)
     for shortcut in check.found:
         alike[shortcut.kind, shortcut.severity].append(shortcut)
@@ -233,6 +239,8 @@ def findings(check: ShortcutCheck) -> Iterator[Finding]:
         if more:
             message += f" The same kind of thing sets apart {quoted([shortcut.label for shortcut in more])}."
         step = "Remove it from the images, or add images of the class without it, and train again."
+        if new:
+            step = "Remove it before these images are used to judge a model, or to train one."
         if kind in _MAYBE_NATURAL:
             step = f"See the examples in the report. If it is no part of what the class looks like: {step.lower()}"
         yield Finding("shortcut", severity, message, step, [shortcut.label for shortcut in (first, *more)])

@@ -196,7 +196,7 @@ def build_audit(
         rules=performance.rules(bottleneck, given.tolist(), predicted.tolist()),
         concepts=model.fates,
         groups=model.groups,
-        profiles=concepts.profiles(bottleneck, model.groups, items, features, importance),
+        profiles=concepts.profiles(bottleneck, model.groups, items, features),
         importance=importance,
         dependence=dependence,
         examples=examples,
@@ -211,7 +211,7 @@ def build_audit(
 
 
 def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counter[str]) -> Iterator[Finding]:
-    yield from shortcuts.findings(audit.shortcuts)
+    yield from shortcuts.findings(audit.shortcuts, audit.new_data)
     yield from copies.findings(audit.copies, audit.images["test"], audit.new_data)
     if audit.labels:
         yield from labels.findings(audit.labels, sizes)

@@ -1,0 +1,135 @@
+"""The page of a model with 100 classes and 700 concepts, in headless Chromium."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from PIL import Image
+from playwright.sync_api import expect, sync_playwright
+
+from cbmflow.audit import copies, labels, shortcuts
+from cbmflow.audit.lineage import Lineage
+from cbmflow.audit.summary import Answers, Checks, Model, Training, build_audit, examined
+from cbmflow.concepts.filters import Fate
+from cbmflow.data.dataset import Dataset, Item, Skipped
+from cbmflow.data.sample import SIGNS, draw_scene
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.files import json_bytes, sha256
+from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.method.head import CurvePoint
+from cbmflow.report.pages import audit_page
+
+NASTY = """</script><img src=x onerror="alert(1)"> 'é $\\frac"""
+CLASSES = [NASTY, "lemon", "orange", *(f"class_{k}" for k in range(97))]
+CONCEPTS = [NASTY, "like an orange", *(f"concept {j}" for j in range(698))]
+QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
+
+
+@pytest.fixture(scope="module")
+def report(tmp_path_factory):
+    folder, rng = tmp_path_factory.mktemp("report"), np.random.default_rng(0)
+    spec = EncoderSpec("backbone", "timm", "net", "repo", "0", "file", "0", {})
+    items = [
+        Item(path=f"{label}/{n}.jpg", label=label, sha256=digest, split=split, group=digest)
+        for label in CLASSES
+        for n, split in enumerate(["train"] * 44 + ["val"] * 3 + ["test"] * 3)
+        for digest in [sha256(f"{label}{n}".encode())]
+    ]
+    dataset = Dataset(images=items, skipped=[Skipped(path=NASTY, reason="empty")])
+    truth = np.array([CLASSES.index(item.label) for item in examined(dataset, False)])
+    coef = np.zeros((100, 700))
+    for row in coef:
+        row[rng.choice(650, 30, replace=False)] = rng.normal(size=30)
+    coef[1, :2] = 9
+    features = (rng.normal(size=(5000, 700)) + 0.5 * coef[truth]).astype("f4")
+    arrays = {"centre": np.zeros(700), "projection": np.eye(700), "coef": coef, "intercept": np.zeros(100)}
+    bottleneck, curve = Bottleneck(CLASSES, CONCEPTS, arrays), [CurvePoint(5, 0.4), CurvePoint(30, 0.6)]
+    fates = [Fate(name, ["file"], [], True, None, 0.6, None, None) for name in CONCEPTS]
+    fates += [Fate(f"no {why}", ["file"], [], False, why, 0.2, 0.3, None) for why in ("length", "presence")]
+    shortcut = shortcuts.Shortcut(NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], None, "critical")
+    checks = Checks(
+        shortcuts.ShortcutCheck([shortcut], []),
+        labels.LabelCheck(5000, 0.03, [labels.Suspect(item, "lemon", 0.9) for item in items[:60]]),
+        copies.CopyCheck([copies.Pair(items[49], items[0], "near")], [copies.Pair(items[1], items[60], "exact")]),
+    )
+    answers = bottleneck.logits(features[-300:]).argmax(axis=1)
+    audit = build_audit(
+        Model("0123", spec, "teacher", bottleneck, fates, [CONCEPTS[:3]], Training(curve)),
+        dataset,
+        None,
+        features,
+        answers,
+        rng.uniform(0.2, 1, 300),
+        {"random": Answers(answers, curve), "dense": Answers(truth[-300:], [])},
+        checks,
+        [],
+        0,
+    )
+    lineage = Lineage(backbone=spec, teacher=spec, intended_use=NASTY, audit_seed=0, audited_with={})
+    scene = np.asarray(draw_scene(SIGNS["stop sign"], rng).resize((80, 60)))
+    # With this grain, a thumbnail takes as many bytes as a real photo's.
+    Image.fromarray((scene + rng.normal(0, 14, scene.shape)).clip(0, 255).astype("u1")).save(folder / "photo.bmp")
+    data = json.loads(json_bytes(audit)) | {"lineage": lineage.model_dump()}
+    (folder / "audit.html").write_bytes(audit_page(data, [], lambda _: folder / "photo.bmp"))
+    return folder / "audit.html"
+
+
+def test_a_large_report_is_small_and_works_offline(report):
+    assert 3e6 < report.stat().st_size < 15e6
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
+        page, problems, requests = browser.new_page(viewport={"width": 1280, "height": 800}), [], []
+        for event in ("console", "pageerror", "dialog"):
+            page.on(event, lambda problem: problems.append(problem))
+        page.on("request", lambda request: requests.append(request.url))
+        page.goto(report.as_uri())
+
+        expect(page.locator(".verdict")).to_contain_text("Do not rely")
+        expect(page.locator(".findings td").nth(1)).to_contain_text(NASTY)
+        expect(page.locator(".findings td").nth(2)).to_be_in_viewport()
+        expect(page.locator("#controls")).to_contain_text("The concepts do no better than random directions")
+        assert page.evaluate("[...document.links].every((link) => document.querySelector(link.hash))")
+        assert page.evaluate("[...document.images].every((image) => image.naturalWidth)")
+        search_and_filter(page)
+
+        for place, label in enumerate(("orange", "lemon")):
+            page.locator("#flow select").nth(place).select_option(label)
+        expect(page.locator("#flow .name")).to_have_text(["orange", "lemon"])
+        expect(page.locator("#flow svg")).to_contain_text(NASTY)
+        assert page.locator("#flow path").count() >= 24
+
+        page.set_viewport_size({"width": 390, "height": 800})
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        page.emulate_media(media="print")
+        expect(page.locator("#rule-list .entry:visible")).to_have_count(100)
+        expect(page.locator("input:visible")).to_have_count(0)
+    assert problems == [] and [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+
+
+def search_and_filter(page):
+    rules = page.locator("#rule-list .entry:visible")
+    expect(rules).to_have_count(6)
+    page.locator("#rule-list input").fill("Orange")
+    assert (
+        min(rules.all(), key=lambda rule: (rule.bounding_box()["y"], rule.bounding_box()["x"]))
+        .inner_text()
+        .startswith("orange")
+    )
+    expect(rules.filter(has_text="lemon").locator(".match")).to_contain_text("like an orange")
+    page.locator("#rule-list input").fill("class 96")
+    expect(rules.locator("h3")).to_have_text(["class_96"])
+    page.locator("#rule-list input").fill("zebra")
+    expect(page.locator("#rule-list output")).to_have_text("No match")
+
+    concepts = page.locator("#concept-list .entry:visible")
+    page.locator("#concept-list [data-key=classes]").select_option(NASTY)
+    page.locator("#concept-list button").click()
+    expect(concepts).to_have_count(30)
+    page.locator("#concept-list [data-key=classes]").select_option("")
+    page.locator("#concept-list [data-key=state]").select_option("in a group")
+    assert set(concepts.locator("h4").all_inner_texts()) == set(CONCEPTS[:3])
+    page.locator("#dropped-list select").select_option("too long")
+    expect(page.locator("#dropped-list .entry:visible")).to_contain_text(["no length"])
