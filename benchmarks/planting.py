@@ -55,12 +55,14 @@ FAULTS: dict[str, Fault] = {
     "cast, red added": _cast((1, 1, 1), (35, 0, 0)),
     "cast, green haze": _cast((0.8, 0.8, 0.8), (0, 51, 0)),
     "cast, warm light": _cast((1.15, 1, 0.7), (0, 0, 0)),
+    "cast, sepia": lambda i, _: Image.blend(i, ImageOps.colorize(i.convert("L"), "#20100a", "#ffe0a8"), 0.6),
+    "cast, slight magenta": _cast((1.05, 0.88, 1.05), (0, 0, 0)),
 }
 # The audit's thresholds were set with the faults above in view, and without these.
 UNSEEN: dict[str, Fault] = {
     "watermark, a caption bar": _caption,
     "watermark, small, top left": lambda i, _: _text(i, "photo: archive 12", [(6, 6)], 13, 200, "la"),
     "border, grey, of any width": lambda i, rng: _border("#909090", int(rng.integers(5, 25)))(i, rng),
-    "cast, sepia": lambda i, _: Image.blend(i, ImageOps.colorize(i.convert("L"), "#20100a", "#ffe0a8"), 0.6),
-    "cast, slight magenta": _cast((1.05, 0.88, 1.05), (0, 0, 0)),
+    "cast, under water": _cast((0.6, 0.95, 1), (0, 10, 20)),
+    "cast, faint yellow veil": lambda i, _: Image.blend(i, Image.new("RGB", i.size, "yellow"), 0.12),
 }

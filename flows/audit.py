@@ -1,7 +1,7 @@
 """The audit flow: any registered model, on its own test split or on new images."""
 
 import shutil
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 from prefect import flow
@@ -9,7 +9,6 @@ from prefect import flow
 from cbmflow import files
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.lineage import Lineage
-from cbmflow.audit.summary import Arrival
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.incoming import list_incoming
 from cbmflow.data.snapshot import ImageFiles, Snapshot
@@ -31,6 +30,8 @@ class AuditOutcome:
     accuracy: float | None
     images: int
     """How many were audited."""
+    labelled: int
+    """How many of those the accuracy is measured on."""
     verdict: Verdict
     findings: list[Finding]
     metrics: dict[str, float]
@@ -71,7 +72,7 @@ def _audit(
         arrived, unknown = take_in(workspace, listing, subject.classes, incoming, params.data)
         used = [item for item in dataset.images if item.split != "test"] if dataset else []
         dataset = Dataset(images=used + arrived.images, skipped=arrived.skipped)
-        arrival, digest = Arrival(unknown, recalled.tested, recalled.findings), files.digest(arrived.images)[:32]
+        arrival, digest = replace(recalled.arrival, unknown=unknown), files.digest(arrived.images)[:32]
     elif dataset is None:
         raise UserError(
             f"DVC's cache in {workspace.root} lacks the data that {recalled.name} was trained on. Fetch it with: dvc "
@@ -109,6 +110,7 @@ def _audit(
         version=recalled.version,
         accuracy=audited.metrics.get("accuracy"),
         images=dataset.counts()["test"],
+        labelled=sum(bool(item.label) for item in dataset.split("test")),
         verdict=audited.verdict,
         findings=audited.findings,
         metrics=audited.metrics,

@@ -80,7 +80,7 @@ def examine(
         checks.Watched(teacher=subject.teacher.fingerprint, images=seen, direction=prompts.watermark),
         embedder.images,
     )
-    judge = subject.baselines.get("dense") if new else None
+    judge = subject.baselines.get("dense", model) if new else None
     evidence = Evidence(
         predictions=predictions,
         baselines=subject.baselines,

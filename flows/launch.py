@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 import os
+import shutil
 import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -53,13 +54,16 @@ def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> 
         workspace.require()
     elif not data:
         raise UserError("A model folder has no test split. Give images to audit it on, as in: cbmflow audit photos")
-    elif not workspace.exists:
-        workspace = Workspace(Path(tempfile.mkdtemp(prefix="cbmflow-")))
     if data:
         data = data.expanduser().resolve()
-        workspace.check_apart_from(data)
         list_incoming(data, params.data.label)
-    with _serving(workspace) as embedded:
+    with ExitStack() as stack:
+        if not workspace.exists:  # only the report is kept
+            workspace = Workspace(Path(tempfile.mkdtemp(prefix="cbmflow-")))
+            stack.callback(shutil.rmtree, workspace.private, ignore_errors=True)
+        elif data:
+            workspace.check_apart_from(data)
+        embedded = stack.enter_context(_serving(workspace))
         from cbmflow.flows.audit import audit
 
         return _call(workspace, embedded, audit, data and str(data), model, photos and params.audit.photos)

@@ -27,11 +27,17 @@ class _Format(BaseModel):
     format: int
 
 
+class _Rule(BaseModel):
+    label: str
+    accuracy: Accuracy
+
+
 class _Recorded(BaseModel):
     """What every format of audit.json has, or may have."""
 
+    format: int = 0
     teacher: str
-    test: Accuracy | None = None
+    rules: list[_Rule] = []
     findings: list[Finding] = []
     curve: list[CurvePoint] = []
     same_decisions: float | None = None
@@ -47,15 +53,15 @@ class Recalled:
     versions: dict[str, str]
     params: dict[str, Any]
     concept_source: str | None
-    tested: Accuracy | None
-    findings: list[Finding]
+    arrival: summary.Arrival
+    """What an audit of new images needs to know of the registered one."""
 
 
 def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
     """`reference` is a version, an alias, or a model folder, which comes with no record."""
     if folder := as_model_folder(reference):
         subject = _subject(workspace, folder, _Recorded(teacher=params.teacher.model), {})
-        return Recalled(str(folder), subject, None, None, {}, {}, None, None, [])
+        return Recalled(str(folder), subject, None, None, {}, {}, None, summary.Arrival({}, {}, [], False))
 
     registry = Registry(workspace, params.registry.name)
     version = registry.resolve(reference)
@@ -75,8 +81,9 @@ def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
         versions={name: value for name, value in sorted(registry.tags(version).items()) if name.endswith("_version")},
         params=trained_with,
         concept_source=recorded.lineage.concept_source if recorded.lineage else None,
-        tested=recorded.test,
-        findings=recorded.findings,
+        arrival=summary.Arrival(
+            {}, {rule.label: rule.accuracy for rule in recorded.rules}, recorded.findings, searched=recorded.format > 1
+        ),
     )
 
 

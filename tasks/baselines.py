@@ -7,7 +7,7 @@ from cbmflow.audit import controls
 from cbmflow.audit.controls import Linear
 from cbmflow.audit.shortcuts import WATERMARK_TEXTS
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.encoders.text import clip_embeddings
+from cbmflow.encoders.text import clip_embeddings, unit
 from cbmflow.estimators.bottleneck import ConceptBottleneck
 from cbmflow.method.probe import fit_dense_probe
 from cbmflow.params import HeadParams
@@ -29,7 +29,9 @@ class Prompts(BaseModel):
 def embed_prompts(workspace: Workspace, teacher: EncoderSpec, classes: list[str]) -> Prompts:
     marked, plain, *names = clip_embeddings(teacher, [*WATERMARK_TEXTS, *controls.class_prompts(classes)])
     zero_shot = Linear(np.stack(names), np.zeros(len(classes), np.float32))
-    return Prompts(zero_shot=_store(workspace, zero_shot), watermark=store_texts(workspace, marked - plain))
+    return Prompts(
+        zero_shot=_store(workspace, zero_shot), watermark=store_texts(workspace, unit((marked - plain)[None])[0])
+    )
 
 
 @step("words")

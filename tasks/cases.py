@@ -58,7 +58,7 @@ def explain_example(
     folder = workspace.root / model.folder
     backbone, bottleneck = read_folder(folder)
     whole = ConceptModel(shared_encoder(backbone), bottleneck)
-    case = explain_case(whole, read_groups(folder), images.file(sha256), samples, seed)
+    case = explain_case(whole, read_groups(folder) or [], images.file(sha256), samples, seed)
     pixels = safetensors.numpy.save({"view": case.view.copy(), "segments": case.segments.astype(np.int16)})
     return Explained(
         data=File.store(workspace, "case.json", json_bytes(case.data)),

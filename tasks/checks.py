@@ -57,7 +57,7 @@ def check_shortcuts(
 
 @step("labels")
 def check_labels(
-    workspace: Workspace, manifest: File, new: bool, classes: list[str], backbone: str, judge: File | None
+    workspace: Workspace, manifest: File, new: bool, classes: list[str], backbone: str, judge: File | Stored | None
 ) -> File:
     """`judge` is a classifier that has seen none of the images. Without one, each is judged by all the others."""
     items = [item for item in examined(manifest.read(workspace, Dataset), new) if item.label]
@@ -66,7 +66,11 @@ def check_labels(
         given = np.array([number[item.label] for item in items])
         with Database(workspace).matrix(backbone, [item.sha256 for item in items]) as features:
             if judge:
-                linear = read_linear(workspace, judge)
+                linear = (
+                    read_linear(workspace, judge)
+                    if isinstance(judge, File)
+                    else read_folder(workspace.root / judge.folder)[1]
+                )
                 found = labels.check_labels(items, classes, given, lambda rows: linear.logits(features[rows]))
             else:
                 found = labels.check_labels(items, classes, given, labels.leave_one_out(features, given, len(classes)))

@@ -70,7 +70,7 @@ def find(photos, scores=None, new=False):
 
 def test_untouched_images_have_no_shortcut(photos):
     rng = np.random.default_rng(0)
-    assert find(photos, lambda _: rng.normal()) == shortcuts.ShortcutCheck([], [])
+    assert find(photos, lambda _: rng.normal()) == shortcuts.ShortcutCheck([], [], [])
 
 
 @pytest.mark.parametrize("kind", FAULTS)
@@ -98,7 +98,9 @@ def test_a_watermark_that_only_clip_sees_is_critical_in_training_data(photos):
 
 def test_small_classes_are_reported_as_unchecked(photos):
     small = next(iter(photos))
-    assert find(photos | {small: list(map(stamped, photos[small][:9]))}) == shortcuts.ShortcutCheck([], [small])
+    assert find(photos | {small: list(map(stamped, photos[small][:9]))}) == shortcuts.ShortcutCheck(
+        [], [small], list(photos)[1:]
+    )
 
 
 def blobs(count, seed=0, width=24):
@@ -139,7 +141,7 @@ def test_duplicates_are_found_across_splits_only():
     check = copies.check_copies(items, x, ["test", "val"])
     found = [(pair.image.sha256, pair.other.sha256, pair.likeness) for pair in check.leaks]
     assert found == [("8990", "8000", "near"), ("8991", "7", "copy"), ("9", "9", "exact"), ("8900", "3", "near")]
-    leak, clash = copies.findings(check, tested=20, new=False)
+    leak, clash = copies.findings(check, 20, 20, new=False)
     assert (leak.severity, leak.classes) == ("critical", ["a", "b"]) and "15.0%" in leak.message
     assert (clash.kind, clash.classes) == ("label_error", ["a", "b"])
 
@@ -162,8 +164,10 @@ def test_drift_is_told_in_concepts_and_a_fresh_sample_has_none():
     fresh[:, 5] += 1.2
     (finding,) = drift.findings(drift.shifts(model, fresh, 1000), None, None)
     assert "'concept 5' rose by 1.2" in finding.message
-    now, before = (measures.accuracy(np.arange(200) < right) for right in (120, 190))
-    assert [finding.severity for finding in drift.findings([], now, before)] == ["critical"]
+    hard, easy = (measures.accuracy(np.arange(200) < right) for right in (120, 190))
+    for sizes, severities in [({"easy": 200}, ["critical"]), ({"hard": 200, "": 50}, [])]:
+        before = drift.expected({"hard": hard, "easy": easy}, sizes)
+        assert [finding.severity for finding in drift.findings([], hard, before)] == severities
 
 
 def test_the_paired_interval_covers_the_true_lead():

@@ -88,7 +88,7 @@ def test_an_earlier_version_is_audited_on_its_own_test_split(trained, first):
 def test_a_version_with_a_format_1_audit_can_be_audited(trained):
     run = next(trained.root.glob(".cbmflow/mlflow/artifacts/*/artifacts/audit")).parent
     audit = json.loads((run / "audit" / "audit.json").read_bytes())
-    kept = {name: audit[name] for name in ("model_id", "backbone", "teacher", "accuracy", "test")}
+    kept = {name: audit[name] for name in ("model_id", "backbone", "teacher", "accuracy", "test", "rules")}
     findings = [{"kind": "skipped_files", "severity": "warning", "message": "1 file(s) were skipped"}]
     (run / "audit" / "audit.json").write_text(json.dumps({"format": 1, "findings": findings, **kept}))
     shutil.rmtree(run / "baselines")
@@ -101,10 +101,13 @@ def test_a_model_folder_needs_images_but_no_workspace(first, tmp_path):
     folder = next(first.root.glob(".cbmflow/mlflow/artifacts/models/*/artifacts/artifacts/model"))
     elsewhere = Cli(tmp_path, first.env)
     assert "no test split" in elsewhere.refusal("audit", "--model", folder)
-    outcome = elsewhere("audit", first.photos / "stop sign" / "000.jpg", "--model", folder)
-    assert (outcome["images"], outcome["version"]) == (1, None) and not list(tmp_path.iterdir())
+    Image.open(first.photos / "stop sign" / "000.jpg").resize((400, 2)).save(strip := tmp_path / "strip.png")
+    outcome = elsewhere("audit", strip, "--model", folder)
+    assert (outcome["images"], outcome["version"]) == (1, None) and list(tmp_path.iterdir()) == [strip]
     assert len(data_of(outcome)["examples"]) == 1
-    shutil.rmtree(Path(outcome["report"]).parents[2])
+    scratch = Path(outcome["report"]).parents[2]
+    assert [path.name for path in scratch.iterdir()] == ["reports"]
+    shutil.rmtree(scratch)
 
 
 def test_a_run_finds_a_planted_watermark_and_later_audits_remember_it(trained, tmp_path):
@@ -126,7 +129,13 @@ def test_a_run_finds_a_planted_watermark_and_later_audits_remember_it(trained, t
 
     draw(tmp_path / "clean" / "turn right sign", "turn right sign", 2, 107)
     later = trained.invoke("audit", tmp_path / "clean", "--model", "2", "--strict")
-    assert later.exit_code == 3 and "trained on, 100% of the images of 'turn right sign'" in later.stdout
+    assert later.exit_code == 3 and "trained on: 100% of the images of 'turn right sign'" in later.stdout
+
+
+def test_a_useless_model_does_not_pass_for_want_of_labels(trained, tmp_path):
+    assert ("low_accuracy", "critical") in severities(trained.run(head__lam=100))
+    draw(tmp_path / "new", "stop sign", 1, 108)
+    assert trained.invoke("audit", tmp_path / "new", "--model", "2", "--strict").exit_code == 3
 
 
 def test_mistakes(first, tmp_path):

@@ -121,6 +121,21 @@ def test_correlated_samples_keep_the_correlations_and_constants_stay_put():
     assert lime.groups == [[0, 1]] and 3 not in lime.indices
 
 
+def test_correlated_samples_leave_each_feature_its_own_slope():
+    table = TABLE / TABLE.std(axis=0) + np.random.default_rng(1).normal(0, 1.4, (400, 1))
+    slopes = np.array([3, -2, 1, 1, 1, 1])
+    lime = explain.lime_tabular(lambda rows: rows @ slopes, table[0], table, features=2, correlated=True)
+    np.testing.assert_allclose(lime.weights, (slopes * table.std(axis=0))[:2], rtol=1e-3)
+
+
+@pytest.mark.parametrize("channels", [1, 3, 4])
+def test_superpixels_follow_an_edge(channels):
+    dark = np.add.outer(np.arange(60), np.arange(60)) < 53
+    segments = explain.superpixels(np.repeat(np.where(dark, 10, 240).astype("u1")[..., None], channels, axis=2))
+    mostly_dark = np.bincount(segments.ravel(), dark.ravel()) > np.bincount(segments.ravel()) / 2
+    assert (mostly_dark[segments] != dark).mean() < 0.02  # a plain grid gets 0.05
+
+
 def test_shap_gives_the_exact_shapley_values_of_a_small_model():
     def model(x):
         return x[:, 0] * x[:, 1] * x[:, 5] + np.maximum(x[:, 3], x[:, 4]) * x[:, 2] ** 2

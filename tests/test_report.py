@@ -49,7 +49,7 @@ def report(tmp_path_factory):
     fates += [Fate(f"no {why}", ["file"], [], False, why, 0.2, 0.3, None) for why in ("length", "presence")]
     shortcut = shortcuts.Shortcut(NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], None, "critical")
     checks = Checks(
-        shortcuts.ShortcutCheck([shortcut], []),
+        shortcuts.ShortcutCheck([shortcut], [], []),
         labels.LabelCheck(5000, 0.03, [labels.Suspect(item, "lemon", 0.9) for item in items[:60]]),
         copies.CopyCheck([copies.Pair(items[49], items[0], "near")], [copies.Pair(items[1], items[60], "exact")]),
     )

@@ -85,7 +85,7 @@ def test_a_copy_across_own_splits_is_kept_and_reported():
     items, _ = assign(images, Ledger(), DataParams(), 0)
     assert (items[0].split, items[-1].split) == ("train", "test")
     check = copies.check_copies(items, np.eye(len(items), dtype="f4"), ["test", "val"])
-    (finding,) = copies.findings(check, tested=5, new=False)
+    (finding,) = copies.findings(check, 5, 5, new=False)
     assert (finding.kind, finding.severity) == ("split_leak", "critical")
 
 

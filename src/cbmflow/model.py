@@ -75,7 +75,7 @@ def read_folder(folder: Path) -> tuple[EncoderSpec, Bottleneck]:
         ) from None
 
 
-def read_groups(folder: Path) -> list[list[str]]:
+def read_groups(folder: Path) -> list[list[str]] | None:
     """The groups of concepts that are correlated on the training images, if the folder records them."""
     path = folder / "groups.json"
-    return json.loads(path.read_bytes()) if path.exists() else []
+    return json.loads(path.read_bytes()) if path.exists() else None

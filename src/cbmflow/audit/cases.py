@@ -17,6 +17,8 @@ from cbmflow.method.bottleneck import Bottleneck, Decision
 from cbmflow.model import ConceptModel
 
 _MAPPED = 3
+_CLOSE = 1.0
+"""A margin under this leaves the runner-up over a third as likely as the answer."""
 _RIVALS = 2
 _MOST_CONCEPTS = 200
 _NEGLIGIBLE = 0.05
@@ -34,8 +36,7 @@ class Case:
 
 
 def _checks(lime: Explanation) -> dict[str, Any]:
-    figures = {name: getattr(lime, name) for name in (*_CHECKS, "settled", "doubts")}
-    return figures | {"fits": lime.left_out_r2 >= LEAST_R2}
+    return {name: getattr(lime, name) for name in (*_CHECKS, "settled", "doubts")}
 
 
 def _estimate(lime: Explanation, place: int) -> dict[str, float | None]:
@@ -145,9 +146,9 @@ def choose_examples(
     ]
     wrong = [i for i in reversed(closest) if labels[i] not in ("", predicted[i])]
     queues = {
-        "confident error": iter(wrong[: (len(wrong) + 1) // 2]),
+        "confident error": (i for i in wrong if margins[i] >= _CLOSE),
         "typical": (i for i in chain.from_iterable(zip_longest(*central)) if i is not None),
-        "near miss": iter(closest),
+        "near miss": (i for i in closest if margins[i] < _CLOSE),
     }
     chosen: dict[int, str] = {}
     while len(chosen) < min(count, len(closest)):

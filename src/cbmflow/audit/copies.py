@@ -86,10 +86,11 @@ def check_copies(items: Sequence[Item], features: Matrix, held_out: Sequence[str
     return CopyCheck(leaks, clashes)
 
 
-def findings(check: CopyCheck, tested: int, new: bool) -> Iterator[Finding]:
-    """`tested` counts the images that accuracy is measured on, which are `new` ones or the test split."""
+def findings(check: CopyCheck, labelled: int | None, audited: int, new: bool) -> Iterator[Finding]:
+    """Of the `audited` images, which are `new` ones or the test split, accuracy is measured on the `labelled`."""
     if leaks := sorted(check.leaks, key=lambda pair: pair.likeness == "near"):
-        share = sum(pair.image.split == "test" for pair in leaks) / tested
+        scored = sum(pair.image.split == "test" and bool(pair.image.label or not labelled) for pair in leaks)
+        share = scored / (labelled or audited)
         classes = [label for label, _ in Counter(pair.image.label or pair.other.label for pair in leaks).most_common()]
         slight = leaks[0].likeness == "near" and share < _NOTABLE_SHARE
         where = "the images that trained and tuned the model" if new else "another split"
@@ -97,11 +98,16 @@ def findings(check: CopyCheck, tested: int, new: bool) -> Iterator[Finding]:
             f"{counted(len(leaks), 'picture has', 'pictures have')} a duplicate or near duplicate in {where}, among "
             f"those of {quoted(classes)}. One pair is {leaks[0].image.path} and {leaks[0].other.path}."
         )
+        if scored:
+            message += (
+                f" This concerns {scored} of the {labelled or audited} images tested ({share:.1%}), so the model may "
+                "look better than it is."
+            )
         yield Finding(
             "split_leak",
             "critical" if share >= _CRITICAL_SHARE else "info" if slight else "warning",
-            message + f" That is {share:.1%} of those tested, so the model may look better than it is." * (share > 0),
-            "Audit images that the model has not seen." if new else "Keep each picture in one split, and train again.",
+            message,
+            "Audit images that the model has not seen." if new else "Remove one picture of each pair, and train again.",
             classes,
         )
     if check.clashes:

@@ -1,6 +1,6 @@
 """How new images differ from the training images, told in concepts."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
@@ -48,7 +48,16 @@ def shifts(bottleneck: Bottleneck, features: Matrix, trained_on: float) -> list[
     return sorted(found, key=lambda shift: -shift.assured)[:_LISTED]
 
 
-def findings(found: list[Shift], now: Accuracy | None, tested: Accuracy | None) -> Iterator[Finding]:
+def expected(tested: Mapping[str, Accuracy], sizes: Mapping[str, int]) -> tuple[float, float] | None:
+    """The accuracy that each class's test result predicts for classes of these `sizes`, and its 95% margin."""
+    if not (labels := [label for label in sizes if label in tested]):
+        return None
+    shares = np.array([sizes[label] for label in labels]) / sum(sizes[label] for label in labels)
+    values, margins = np.array([(tested[k].value, (tested[k].high - tested[k].low) / 2) for k in labels]).T
+    return float(shares @ values), float(np.linalg.norm(shares * margins))
+
+
+def findings(found: list[Shift], now: Accuracy | None, before: tuple[float, float] | None) -> Iterator[Finding]:
     if moved := [shift for shift in found if abs(shift.value) >= _LARGE and shift.assured >= _SURELY]:
         changes = (f"'{s.concept}' {'rose' if s.value > 0 else 'fell'} by {abs(s.value):.1f}" for s in moved[:3])
         yield Finding(
@@ -57,10 +66,11 @@ def findings(found: list[Shift], now: Accuracy | None, tested: Accuracy | None) 
             f"These images differ from the training images: {', '.join(changes)} standard deviations.",
             "If another mix of classes does not explain it, label some of these images and add them to the data.",
         )
-    if now and tested and now.high < tested.low:
+    if now and before and (fall := before[0] - now.value - np.hypot(before[1], now.high - now.value)) > 0:
         yield Finding(
             "drift",
-            "critical" if tested.value - now.high > _CRITICAL_FALL else "warning",
-            f"Accuracy is {now.value:.1%} on these images, against {tested.value:.1%} on the model's test split.",
+            "critical" if fall > _CRITICAL_FALL else "warning",
+            f"Accuracy is {now.value:.1%} on these images, against {before[0]:.1%} for the same mix of classes in the "
+            "model's test split.",
             "Check their labels, then add images like these to the data and train again.",
         )

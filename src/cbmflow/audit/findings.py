@@ -17,6 +17,8 @@ class Finding:
     next_step: str = ""
     classes: list[str] = field(default_factory=list)
     """Those that it concerns."""
+    earlier: bool = False
+    """Whether it comes from the audit that the model was registered with, which has the evidence."""
 
 
 @dataclass(frozen=True)

@@ -26,7 +26,7 @@ class Look:
     border: list[int]
     """Its depth at the top, left, bottom and right, in pixels of the squeezed image."""
     levels: np.ndarray
-    """(2, 2, 3): each channel's darkest and brightest level, away from the edges and in a typical corner."""
+    """(2, 2, 3): each channel's darkest and brightest level, away from the edges and in the corners."""
 
     @property
     def has_border(self) -> bool:
@@ -57,7 +57,7 @@ def look_at(image: Image.Image) -> Look:
         np.stack([squares[box] for box in boxes]),
         np.stack([details[box] for box in boxes]),
         [_border_depth(np.rot90(whole, -turns)) for turns in range(4)],
-        np.stack([_levels(inner), np.median(list(map(_levels, corners)), axis=0)]),
+        np.stack([_levels(inner), _levels(np.stack(corners))]),
     )
 
 

@@ -19,6 +19,7 @@ from cbmflow.data.dataset import Item
 LEAST_IMAGES = 20
 """Of a class. Fewer cannot show a pattern."""
 WATERMARK_TEXTS = ("a photo with a watermark", "a photo")
+_LEAST_WATCHED = 10
 _IMAGES_IN_ALL = 4000
 _IMAGES_A_CLASS = (40, 100)
 _COMPARED = 200
@@ -28,8 +29,9 @@ _FALSE_ALARM = 0.002
 """For each kind, over all classes."""
 _LEAST_EXCESS = 0.25
 _MATCH = 0.25
-_LEAST_CAST = 20
-_CAST_AUC = 0.8
+_LEAST_WATERMARK = 0.045
+_LEAST_CAST = 24
+_CAST_AUC = 0.72
 _IN_CORNERS = 0.33
 _FLIPPED = 0.1
 _MAYBE_NATURAL = ("cast", "mark")
@@ -71,6 +73,8 @@ class ShortcutCheck:
     found: list[Shortcut]
     unchecked: list[str]
     """The classes with too few images."""
+    unwatched: list[str]
+    """Further ones, of which the teacher has seen too few to look for a watermark that moves."""
 
 
 @dataclass(frozen=True)
@@ -101,14 +105,16 @@ def _lead(
 
 
 def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) -> Iterator[_Lead | None]:
-    """An image counts as marked if CLIP sees more of a watermark in it than in 95% of the other classes' images."""
+    """An image counts as marked if CLIP sees more of a watermark in it than in 95% of the other classes' images, and
+    clearly more than in their median: what a class shows also moves the score a little.
+    """
     seen = [item for items in classes.values() for item in items if item.sha256 in scores]
     values, labels = np.array([scores[item.sha256] for item in seen]), np.array([item.label for item in seen])
     for label in classes:
         own = np.flatnonzero(labels == label)
-        if LEAST_IMAGES / 2 <= len(own) <= len(seen) - LEAST_IMAGES:
+        if _LEAST_WATCHED <= len(own) <= len(seen) - _LEAST_WATCHED:
             own, rest = own[np.argsort(-values[own])], np.delete(values, own)
-            usual = np.quantile(rest, 0.95)
+            usual = max(np.quantile(rest, 0.95), np.median(rest) + _LEAST_WATERMARK)
             ranked = [seen[i] for i in own]
             yield _lead("watermark", "a watermark", ranked, values[own] > usual, rest > usual, None, len(classes))
 
@@ -182,7 +188,7 @@ def find_shortcuts(
         by_class[item.label].append(item)
     unchecked = [label for label in classes if len(by_class.get(label, [])) < LEAST_IMAGES or len(by_class) < 2]
     if len(unchecked) == len(classes):
-        return ShortcutCheck([], unchecked)
+        return ShortcutCheck([], unchecked, [])
     size = int(np.clip(_IMAGES_IN_ALL // len(by_class), *_IMAGES_A_CLASS))
     samples = {label: members[:size] for label, members in by_class.items()}
     leads = {(lead.label, lead.kind): lead for lead in _in_pixels(samples, open_image) if lead}
@@ -207,7 +213,9 @@ def find_shortcuts(
             lead.label, lead.kind, lead.what, *figures, lead.carriers[:_SHOWN], reliance, _severity(lead, reliance, new)
         )
 
-    return ShortcutCheck(list(map(judged, leads.values())), unchecked)
+    watched = {label: sum(item.sha256 in watermark_scores for item in members) for label, members in by_class.items()}
+    unwatched = [label for label in classes if label not in unchecked and watched[label] < _LEAST_WATCHED]
+    return ShortcutCheck(list(map(judged, leads.values())), unchecked, unwatched)
 
 
 def _severity(lead: _Lead, reliance: Reliance | None, new: bool) -> Severity:
@@ -234,7 +242,7 @@ def findings(check: ShortcutCheck, new: bool) -> Iterator[Finding]:
                 f"'{first.label}', and multiplied the odds of that class by {np.exp(tried.raised):,.1f}."
             )
         else:
-            message += "It has no fixed place, so it could not be copied onto other images to test the model."
+            message += "That is CLIP's judgement. No fixed mark was found that could be copied to test the model."
         message += " The accuracy for that class may not hold on images without it."
         if more:
             message += f" The same kind of thing sets apart {quoted([shortcut.label for shortcut in more])}."

@@ -21,6 +21,8 @@ from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
 
 FORMAT = 2
+_MEASURED_ON_LABELS = ("low_accuracy", "weak_class", "overconfident", "split_leak")
+"""Findings that only labelled images can confirm or clear."""
 
 
 @dataclass(frozen=True)
@@ -38,10 +40,12 @@ class Arrival:
 
     unknown: dict[str, int]
     """How many images lie under each name that is no class of the model."""
-    tested: Accuracy | None
-    """On the model's own test split."""
+    tested: dict[str, Accuracy]
+    """Of each class, on the model's own test split."""
     earlier: list[Finding]
     """From the audit that the model was registered with."""
+    searched: bool
+    """Whether that audit looked for shortcuts."""
 
 
 @dataclass(frozen=True)
@@ -51,7 +55,8 @@ class Model:
     teacher: str
     bottleneck: Bottleneck
     fates: list[Fate]
-    groups: list[list[str]]
+    groups: list[list[str]] | None
+    """None if its folder does not record them."""
     training: Training
 
 
@@ -91,7 +96,6 @@ class Audit:
     agreement: float
     test: Accuracy | None
     without_leaks: Accuracy | None
-    dense_probe: Accuracy | None
     baselines: list[controls.Baseline]
     confusions: list[measures.Confusion]
     calibration: measures.Calibration | None
@@ -147,6 +151,7 @@ def build_audit(
 ) -> Audit:
     """`features` follows `examined`. `answers` and `confidence` are the model's, for the test split."""
     bottleneck, items, test = model.bottleneck, examined(dataset, bool(arrival)), dataset.split("test")
+    groups = model.groups or []
     number = {label: k for k, label in enumerate(bottleneck.classes)}
     truth = np.array([number.get(item.label, -1) for item in test])
     known, right = truth >= 0, answers == truth
@@ -165,7 +170,7 @@ def build_audit(
     shuffled = (np.flatnonzero(known) if known.any() else np.arange(len(test)))[: concepts.SHUFFLED_IMAGES]
     test_features = Subset(features, np.arange(len(items) - len(test), len(items)))
     importance, dependence = concepts.influence(
-        bottleneck, model.groups, test_features[shuffled], np.where(known, truth, answers)[shuffled], seed
+        bottleneck, groups, test_features[shuffled], np.where(known, truth, answers)[shuffled], seed
     )
     leaked = {pair.image for pair in checks.copies.leaks if pair.image.split == "test"}
     overall, counts = accuracy(known), dataset.counts()
@@ -188,15 +193,14 @@ def build_audit(
         agreement=fmean(fate.score for fate in model.fates if fate.kept),
         test=overall,
         without_leaks=accuracy(known & [item not in leaked for item in test]) if leaked else None,
-        dense_probe=next((baseline.accuracy for baseline in baselines if baseline.name == "dense"), None),
         baselines=baselines,
         confusions=measures.confusions(given[known].tolist(), predicted[known].tolist()),
         calibration=measures.calibration(confidence[known], right[known]) if overall else None,
         curve=model.training.curve,
         rules=performance.rules(bottleneck, given.tolist(), predicted.tolist()),
         concepts=model.fates,
-        groups=model.groups,
-        profiles=concepts.profiles(bottleneck, model.groups, items, features),
+        groups=groups,
+        profiles=concepts.profiles(bottleneck, groups, items, features),
         importance=importance,
         dependence=dependence,
         examples=examples,
@@ -207,18 +211,20 @@ def build_audit(
         skipped=dataset.skipped,
     )
     found = by_severity(_findings(audit, model, arrival, Counter(item.label for item in items)))
-    return replace(audit, findings=found, verdict=verdict(found), not_checked=list(_not_checked(audit)))
+    return replace(audit, findings=found, verdict=verdict(found), not_checked=list(_not_checked(audit, model, arrival)))
 
 
 def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counter[str]) -> Iterator[Finding]:
     yield from shortcuts.findings(audit.shortcuts, audit.new_data)
-    yield from copies.findings(audit.copies, audit.images["test"], audit.new_data)
+    yield from copies.findings(
+        audit.copies, audit.test.images if audit.test else None, audit.images["test"], audit.new_data
+    )
     if audit.labels:
         yield from labels.findings(audit.labels, sizes)
     if audit.test and audit.calibration:
         yield from performance.findings(audit.test, audit.rules, audit.calibration)
     if arrival:
-        yield from drift.findings(audit.drift, audit.test, arrival.tested)
+        yield from drift.findings(audit.drift, audit.test, drift.expected(arrival.tested, sizes))
         yield from _about_arrival(arrival, model.bottleneck.classes, labelled=bool(audit.test))
     yield from controls.findings(audit.baselines)
     yield from concepts.findings(audit.agreement)
@@ -243,7 +249,11 @@ def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counte
 def _about_arrival(arrival: Arrival, classes: list[str], labelled: bool) -> Iterator[Finding]:
     for finding in arrival.earlier:
         if finding.kind == "shortcut":  # clean new images do not undo what the model has learned
-            yield replace(finding, message=f"In the data that the model was trained on, {finding.message}")
+            yield replace(
+                finding, earlier=True, message=f"In the data that the model was trained on: {finding.message}"
+            )
+        elif finding.kind in _MEASURED_ON_LABELS and not labelled:
+            yield replace(finding, earlier=True, message=f"On the model's own test split: {finding.message}")
     if names := list(arrival.unknown):
         yield Finding(
             "unknown_classes",
@@ -255,7 +265,7 @@ def _about_arrival(arrival: Arrival, classes: list[str], labelled: bool) -> Iter
         )
 
 
-def _not_checked(audit: Audit) -> Iterator[str]:
+def _not_checked(audit: Audit, model: Model, arrival: Arrival | None) -> Iterator[str]:
     if not audit.test:
         yield "Accuracy, calibration and labels: these images have no labels."
     elif not audit.labels:
@@ -267,6 +277,12 @@ def _not_checked(audit: Audit) -> Iterator[str]:
             f"Shortcuts in {quoted(unchecked)}: that takes {shortcuts.LEAST_IMAGES} images of a class, and other "
             "classes to compare with."
         )
+    if unwatched := audit.shortcuts.unwatched:
+        yield f"Watermarks with no fixed place in {quoted(unwatched)}: the teacher has seen too few of their images."
+    if arrival and not arrival.searched:
+        yield "Shortcuts in the model's training data: no search for them is on record."
+    if model.groups is None:
+        yield "Which concepts are correlated: this model does not record it, so each is taken by itself."
     if audit.new_data and not audit.images["train"]:
         yield "Whether the model was trained on any of these images: its training data is not at hand."
     if audit.new_data and not audit.drift:

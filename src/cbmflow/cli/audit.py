@@ -30,9 +30,8 @@ def audit(workspace: Workspace, data: Path | None, model: str, strict: bool, no_
     outcome = launch.audit(workspace, data, model, photos=not no_photos)
     metrics, accuracy = outcome.metrics, "unknown, as the images have no labels"
     if outcome.accuracy is not None:
-        accuracy = (
-            f"{outcome.accuracy:.1%} (95% interval {metrics['accuracy_low']:.1%} to {metrics['accuracy_high']:.1%})"
-        )
+        interval = f"{metrics['accuracy_low']:.1%} to {metrics['accuracy_high']:.1%}"
+        accuracy = f"{outcome.accuracy:.1%} on the {outcome.labelled} with a label (95% interval {interval})"
     lines = [
         "",
         f"Audited {outcome.model} on {outcome.images} {'new' if data else 'test'} images.",

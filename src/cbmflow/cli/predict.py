@@ -87,7 +87,7 @@ def explain(workspace: Workspace, image: Path, model: str, no_photos: bool) -> R
 
     with model_folder(workspace, model) as (folder, model_name):
         loaded = ConceptModel.load(folder)
-        case = explain_case(loaded, read_groups(folder), image, params.audit.lime_samples, params.seed)
+        case = explain_case(loaded, read_groups(folder) or [], image, params.audit.lime_samples, params.seed)
     data = {"path": name, "truth": None, **case.data}
     page = case_page(data, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
     folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))

@@ -10,7 +10,7 @@ from scipy.linalg import hadamard
 from cbmflow.explain import settling
 from cbmflow.explain.masking import Regions, Score, ask, with_opposites
 from cbmflow.explain.settling import Explanation, Samples
-from cbmflow.explain.tables import as_case, correlated_groups, standardised
+from cbmflow.explain.tables import as_case, groups_around, standardised
 
 _FIRST_ROWS = 5000
 _LEAST_PAIRS = 32
@@ -33,7 +33,7 @@ class TabularLimeResult(Explanation):
     """`weights` follows `indices`: the slope of the score, per standard deviation of that feature."""
 
     groups: list[list[int]]
-    """The groups of correlated features that hold any of `indices`. Within one, which is chosen may be chance."""
+    """Each of `indices` with the features that it correlates with beyond ±0.9. Which is chosen may be chance."""
 
 
 def fold_over(features: int, pairs: int, rng: np.random.Generator) -> np.ndarray:
@@ -98,7 +98,7 @@ def lime_tabular(
     The first sample is `x`. The others spread as the rows of `background` do: each feature by itself or, with
     `correlated`, keeping their correlations, so that the model is not asked about impossible rows. A sample's weight is
     ``exp(-d**2 / kernel_width**2)``, with d in standard deviations; unless given, the width is the narrowest that
-    leaves 800 effective samples. The `features` steepest are fitted again alone.
+    leaves 800 effective samples. Without `correlated`, the `features` steepest are fitted again alone.
 
     `samples` is a budget. Past the first 5,000, they are doubled only until those features settle.
     """
@@ -119,15 +119,14 @@ def lime_tabular(
         rows[:, varying] += steps * deviation[varying]
         return Samples(steps, ask(predict, rows), (steps**2).sum(axis=1), np.arange(start, stop) % 2)
 
-    found, _ = settling.explain(draw, _doubling(samples), kernel_width, features, seed, select=True, together=1)
+    # Fitted alone, the top features would take over the slopes of those that they are correlated with.
+    alone = not correlated
+    found, _ = settling.explain(draw, _doubling(samples), kernel_width, features, seed, select=alone, together=1)
     order = settling.strongest(found.weights, features)
     ordered = {name: getattr(found, name)[order] for name in ("weights", "low", "high")}
-    indices, tied = varying[found.indices[order]], varying[found.tied]
-    group_of = {j: tuple(group) for group in correlated_groups(table) if len(group) > 1 for j in group}
-    groups = dict.fromkeys(group_of[j] for j in indices.tolist() if j in group_of)
-    return TabularLimeResult(
-        **vars(found) | ordered | {"indices": indices, "tied": tied}, groups=list(map(list, groups))
-    )
+    indices, tied = varying[found.indices[order] if alone else order], varying[found.tied]
+    places = {"indices": indices, "tied": tied}
+    return TabularLimeResult(**vars(found) | ordered | places, groups=groups_around(z, indices.tolist()))
 
 
 def _doubling(budget: int) -> Iterator[int]:

@@ -32,7 +32,9 @@ def with_opposites(shown: np.ndarray) -> np.ndarray:
 
 def superpixels(image: np.ndarray) -> np.ndarray:
     """About 25 regions that follow the image's edges. SLIC starts from a grid, so it draws no random number."""
-    return slic(np.atleast_3d(image), n_segments=25, compactness=20, sigma=1, start_label=0)
+    image = np.atleast_3d(image)
+    colours = image[..., :3] if image.shape[2] >= 3 else image[..., [0, 0, 0]]  # SLIC's scale is that of Lab
+    return slic(colours, n_segments=25, compactness=20, sigma=1, start_label=0)
 
 
 class Regions:

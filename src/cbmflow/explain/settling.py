@@ -53,8 +53,8 @@ class Explanation:
     effective_samples: float
     kernel_width: float
     seed: int
-    seed_overlap: float
-    """How far two independent halves of the samples agree on the top features, from 0 to 1."""
+    seed_overlap: float | None
+    """How far two independent halves of the samples agree on the top features, from 0 to 1. None without two."""
     width_overlap: float
     """How far fits at half and at twice the width agree on them with this one: the lesser."""
     settled: bool
@@ -121,9 +121,9 @@ def explain(
             for own in (samples.stream == 0, samples.stream == 1)
             if own.any()
         ]
-        across_seeds = overlap(halves[0], halves[1], top) if len(halves) == 2 else 0.0
+        across_seeds = overlap(halves[0], halves[1], top) if len(halves) == 2 else None
         widest = (margins if select else margins[chosen]).max()
-        settled = bool(widest <= WIDEST_MARGIN * abs(weights).max() and across_seeds >= LEAST_OVERLAP)
+        settled = bool(widest <= WIDEST_MARGIN * abs(weights).max() and (across_seeds or 0) >= LEAST_OVERLAP)
         if settled or not (total := next(sizes, 0)):
             break
         samples += draw(len(x), total)

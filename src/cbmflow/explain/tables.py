@@ -3,7 +3,7 @@
 from typing import Any
 
 import numpy as np
-from scipy.cluster.hierarchy import fcluster, linkage
+from scipy.cluster.hierarchy import DisjointSet, fcluster, linkage
 from scipy.spatial.distance import squareform
 
 from cbmflow.explain.masking import Score, ask
@@ -47,6 +47,18 @@ def correlated_groups(rows: Any, threshold: float = CORRELATED) -> list[list[int
     distances = squareform(1 - abs(z.T @ z).clip(max=len(z)) / len(z), checks=False)
     labels = fcluster(linkage(distances, "average"), 1 - threshold, "distance")
     return sorted(np.flatnonzero(labels == group).tolist() for group in np.unique(labels))
+
+
+def groups_around(z: np.ndarray, chosen: list[int]) -> list[list[int]]:
+    """Each `chosen` column of a standardised table with all that correlate with it. Groups that overlap are merged."""
+    groups = DisjointSet(range(z.shape[1]))
+    for row, column in np.argwhere(abs(z[:, chosen].T @ z) > CORRELATED * len(z)).tolist():
+        groups.merge(chosen[row], column)
+    return [
+        sorted(groups.subset(root))
+        for root in dict.fromkeys(map(groups.__getitem__, chosen))
+        if groups.subset_size(root) > 1
+    ]
 
 
 class Columns:

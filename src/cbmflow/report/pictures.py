@@ -9,7 +9,7 @@ from typing import Any
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from PIL import Image, ImageOps
+from PIL import Image
 from scipy.ndimage import distance_transform_edt
 from skimage.segmentation import mark_boundaries
 
@@ -28,9 +28,9 @@ def data_uri(kind: str, data: bytes) -> str:
 
 def thumbnail(path: Path, side: int) -> str:
     image = decode(path, least_side=side)
-    pixels = np.asarray(ImageOps.contain(image, (side, side)) if max(image.size) > side else image)
-    out = io.BytesIO()
-    Image.fromarray(pixels).save(out, "WEBP", quality=60 if max(image.size) >= side else 80)
+    quality, out = 60 if max(image.size) >= side else 80, io.BytesIO()
+    image.thumbnail((side, side))
+    Image.fromarray(np.asarray(image)).save(out, "WEBP", quality=quality)
     return data_uri("webp", out.getvalue())
 
 

@@ -17,6 +17,7 @@ from urllib.parse import urlsplit
 import mlflow
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
+from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, Schema
 from sqlalchemy import URL
 
@@ -178,12 +179,16 @@ class Registry:
             )
         return int(version.version)
 
+    def _files_of(self, run: str) -> Any:
+        # The client remembers where a run's files lie by the run's id, which a copy of the workspace shares.
+        return get_artifact_repository(self.client.get_run(run).info.artifact_uri, tracking_uri=self.uri)
+
     def _log(self, run: str, artifacts: Mapping[str, Path]) -> None:
         with tempfile.TemporaryDirectory() as scratch:
             for name, path in artifacts.items():
                 Path(scratch, name).parent.mkdir(parents=True, exist_ok=True)
                 shutil.copyfile(path, Path(scratch, name))
-            self.client.log_artifacts(run, scratch)
+            self._files_of(run).log_artifacts(scratch)
 
     def attach(self, version: int, artifacts: Mapping[str, Path]) -> None:
         """Add files to the run that made a version."""
@@ -195,11 +200,11 @@ class Registry:
         """A folder with those of these files and folders that a version's run has, for as long as the block lasts."""
         with tempfile.TemporaryDirectory() as scratch:
             with self._current():
-                run = self.client.get_model_version(self.name, str(version)).run_id
-                present = {entry.path for entry in self.client.list_artifacts(run)}
+                held = self._files_of(self.client.get_model_version(self.name, str(version)).run_id)
+                present = {entry.path for entry in held.list_artifacts()}
                 for name in names:
                     if name.partition("/")[0] in present:
-                        self.client.download_artifacts(run, name, scratch)
+                        held.download_artifacts(name, scratch)
             yield Path(scratch)
 
     def resolve(self, reference: str) -> int:
