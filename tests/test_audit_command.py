@@ -57,12 +57,9 @@ def test_new_images_labelled_or_not(trained, tmp_path):
     for photo in map(base64.b64decode, photos):
         assert b"Secret" not in photo and not Image.open(io.BytesIO(photo)).getexif()
 
-    flat = tmp_path / "flat"
-    flat.mkdir()
-    for path in new.rglob("*.jpg"):
-        shutil.copy(path, flat)
+    draw(flat := tmp_path / "flat", "turn right sign", 12, 109)
     unlabelled = trained("audit", flat, "--no-photos")
-    assert unlabelled["accuracy"] is None and ("drift", "warning") in severities(unlabelled)  # two classes of five
+    assert unlabelled["accuracy"] is None and ("drift", "warning") in severities(unlabelled)  # one class of five
     assert not re.search("data:image/(webp|jpeg)", Path(unlabelled["report"]).read_text())
 
     used = next(item for item in trained.read("snapshot/manifest.json")["images"] if item["split"] == "train")
