@@ -147,7 +147,7 @@ def findings(check: LabelCheck, sizes: Counter[str]) -> Iterator[Finding]:
         "label_error",
         "warning" if crowded or (check.estimate >= _WORRYING_SHARE and len(check.suspects) >= 3) else "info",
         f"Of {check.images} images, {counted(len(check.suspects), 'probably has', 'probably have')} the wrong label, "
-        f"{'mostly ' * (len(counts) > len(worst))}in "
+        f"{'including some ' * (len(counts) > len(worst))}in "
         + ", ".join(f"{quoted([label])} ({counts[label]})" for label in worst)
         + "."
         + f" {most} labelled {quoted([given])} look like {quoted([likely])}." * (most > 1),
