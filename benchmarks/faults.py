@@ -2,7 +2,7 @@
 
     python benchmarks/faults.py DATA [SEEDS]
 
-Each seed draws 200 photos a class, and plants each fault in turn on one class, a different one for each seed. A false
+Each seed draws 200 photos a class, and plants each fault in turn on one class, another for each seed. A false
 alarm is a shortcut in a class where nothing was planted.
 """
 

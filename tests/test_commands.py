@@ -116,3 +116,4 @@ def test_a_timm_backbone_is_taught_by_clip(trained):
     assert outcome["embedded"] == 50 and outcome["accuracy"] >= 0.7
     rows = trained("predict", trained.photos / "warning sign", "--model", "2")
     assert sum(row["label"] == "warning sign" for row in rows) >= 8
+    assert trained("audit", "--model", "2")["metrics"].items() <= outcome["metrics"].items()
