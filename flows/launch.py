@@ -49,7 +49,8 @@ def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[st
 
 
 def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> AuditOutcome:
-    params = workspace.params_file().params()
+    file = workspace.params_file()
+    params = file.params()
     if not as_model_folder(model):
         workspace.require()
     elif not data:
@@ -58,15 +59,16 @@ def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> 
         data = data.expanduser().resolve()
         list_incoming(data, params.data.label)
     with ExitStack() as stack:
-        if not workspace.exists:  # only the report is kept
+        if not workspace.exists:  # only the settings and the report are kept
             workspace = Workspace(Path(tempfile.mkdtemp(prefix="cbmflow-")))
+            files.write(workspace.params_file().path, file.render())
             stack.callback(shutil.rmtree, workspace.private, ignore_errors=True)
         elif data:
             workspace.check_apart_from(data)
         embedded = stack.enter_context(_serving(workspace))
         from cbmflow.flows.audit import audit
 
-        return _call(workspace, embedded, audit, data and str(data), model, photos and params.audit.photos)
+        return _call(workspace, embedded, audit, data and str(data), model, photos)
 
 
 @contextmanager

@@ -44,6 +44,11 @@ CONCEPTS = [
 ]
 
 
+def pytest_collection_modifyitems(items):
+    """The longest test goes first, so that the other worker is not left waiting for it."""
+    items.sort(key=lambda item: item.name != "test_a_run_on_defaults_stays_on_this_machine")
+
+
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")

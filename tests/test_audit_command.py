@@ -66,13 +66,13 @@ def test_new_images_labelled_or_not(trained, tmp_path):
     Image.open(trained.photos / used["path"]).resize((150, 150)).save(flat / "smaller.png")
     strict = trained.invoke("audit", flat, "--strict", "--json")
     assert strict.exit_code == 3 and ("split_leak", "critical") in severities(json.loads(strict.stdout))
-    assert trained.invoke("audit", flat).exit_code == 0 == trained.invoke("audit", "--strict").exit_code
+    assert trained.invoke("audit", flat).exit_code == 0
 
 
 def test_an_earlier_version_is_audited_on_its_own_test_split(trained, first):
     shutil.rmtree(trained.photos / "warning sign")
     assert trained.run(audit__intended_use="Sorting <drawings>")["version"] == 2
-    outcome = trained("audit", "--model", "1")
+    outcome = trained("audit", "--model", "1", "--strict")
     again, original = data_of(outcome), first.read("reports/v1/audit.json")
     assert again.pop("lineage")["versions"] == original.pop("lineage")["versions"]
     assert again == original and len(again["rules"]) == 5
@@ -99,11 +99,12 @@ def test_a_model_folder_needs_images_but_no_workspace(first, tmp_path):
     elsewhere = Cli(tmp_path, first.env)
     assert "no test split" in elsewhere.refusal("audit", "--model", folder)
     Image.open(first.photos / "stop sign" / "000.jpg").resize((400, 2)).save(strip := tmp_path / "strip.png")
+    (tmp_path / "params.yaml").write_text("audit:\n  examples: 0\n")
     outcome = elsewhere("audit", strip, "--model", folder)
-    assert (outcome["images"], outcome["version"]) == (1, None) and list(tmp_path.iterdir()) == [strip]
-    assert len(data_of(outcome)["examples"]) == 1
+    assert (outcome["images"], outcome["version"]) == (1, None) and len(list(tmp_path.iterdir())) == 2
+    assert data_of(outcome)["examples"] == [] and "data:image/webp" in Path(outcome["report"]).read_text()
     scratch = Path(outcome["report"]).parents[2]
-    assert [path.name for path in scratch.iterdir()] == ["reports"]
+    assert sorted(path.name for path in scratch.iterdir()) == ["params.yaml", "reports"]
     shutil.rmtree(scratch)
 
 

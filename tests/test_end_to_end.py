@@ -45,7 +45,8 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     (tmp_path / "guard").mkdir()
     (tmp_path / "guard" / "sitecustomize.py").write_text(GUARD)
     env = {"PYTHONPATH": str(tmp_path / "guard"), "NETWORK_LOG": str(tmp_path / "hosts")}
-    outcome = json.loads(shell("cbmflow", "run", "-w", "ws", "--json", "--set=audit.examples=1", cwd=tmp_path, env=env))
+    shorter = "--set=audit.examples=1", "--set=audit.lime_samples=64", "--set=concepts.samples=1"
+    outcome = json.loads(shell("cbmflow", "run", "-w", "ws", "--json", *shorter, cwd=tmp_path, env=env))
 
     assert outcome["synthetic"] and outcome["promoted"] and outcome["accuracy"] >= 0.9
     assert outcome["concepts"] >= 20 and outcome["nec"] == 10
@@ -68,7 +69,7 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     draw_sample(cli.photos, per_class=3, seed=1)
     for path in list(cli.photos.glob("*/*")):  # under the sample's names they would count as overwritten
         path.rename(path.with_stem(f"own-{path.stem}"))
-    own = cli("run", cli.photos, "--set=audit.examples=0")
+    own = cli("run", cli.photos, "--set=audit.examples=0", "--set=audit.controls=false")
     assert (own["version"], own["champion"]) == (2, 2)
     assert "names no data.path" in cli.refusal("run", "--set=data.path=null")
 

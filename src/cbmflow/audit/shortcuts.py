@@ -127,7 +127,7 @@ def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> _
     # Beside a class that has a cast, the others differ too, but by being nearer to grey.
     strength = np.ptp(shift, axis=1) * (np.ptp(typical[0], axis=1) > np.ptp(usual[0], axis=1))
     point = int(strength.argmax())
-    # A cast reaches the corners, and a coloured object does not.
+    # A cast reaches the corners, and a coloured object seldom does.
     reaches = in_corners[point] @ shift[point] >= _IN_CORNERS * shift[point] @ shift[point]
     along, along_rest = ((tints[:, 0] * shift).sum(axis=(1, 2)) for tints in (own, rest))
     apart = mannwhitneyu(along, along_rest).statistic >= _CAST_AUC * len(own) * len(rest)
