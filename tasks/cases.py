@@ -6,6 +6,7 @@ from pydantic import BaseModel
 from scipy.special import softmax
 
 from cbmflow.audit.cases import explain_case
+from cbmflow.audit.measures import margins
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.image import shared_encoder
@@ -41,8 +42,7 @@ def predict(workspace: Workspace, model: Stored, manifest: File) -> File:
     with Database(workspace).matrix(backbone.fingerprint, [item.sha256 for item in test]) as features:
         for some in spans(len(test), 2048):
             logits = bottleneck.logits(features[some]).astype(np.float64)
-            margins = np.ptp(np.partition(logits, -2)[:, -2:], axis=1)
-            answers = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1), margins
+            answers = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1), margins(logits)
             for item, k, probability, margin in zip(test[some], *answers, strict=True):
                 known = item.model_dump(include={"path", "sha256", "label"})
                 rows.append(

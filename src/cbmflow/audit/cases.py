@@ -141,8 +141,7 @@ def choose_examples(
     classes = np.random.default_rng(seed).permutation(sorted(answers)).tolist()
     central = [
         [rows[p] for p in np.argsort(abs(np.arange(len(rows)) - len(rows) // 2))]
-        for rows in map(answers.get, classes)
-        if rows
+        for rows in (answers[label] for label in classes)
     ]
     wrong = [i for i in reversed(closest) if labels[i] not in ("", predicted[i])]
     queues = {

@@ -10,6 +10,7 @@ from scipy.optimize import minimize
 from scipy.special import softmax
 
 from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.audit.measures import margins
 from cbmflow.data.dataset import Item
 from cbmflow.matrices import Matrix, spans
 
@@ -111,9 +112,9 @@ def _habits(scores: np.ndarray, labels: np.ndarray) -> np.ndarray:
     which can be told only if the judge is otherwise right when it answers that label.
     """
     classes, answers = scores.shape[1], scores.argmax(axis=1)
-    margins, (sure, unsure) = np.ptp(np.partition(scores, -2)[:, -2:], axis=1), np.zeros((2, classes, classes))
+    leads, (sure, unsure) = margins(scores), np.zeros((2, classes, classes))
     for k in np.unique(answers):
-        ranked = labels[answers == k][np.argsort(-margins[answers == k])]
+        ranked = labels[answers == k][np.argsort(-leads[answers == k])]
         sure[:, k], unsure[:, k] = (np.bincount(half, minlength=classes) for half in np.array_split(ranked, 2))
     rates = sure / sure.sum(axis=0).clip(min=1)
     within_pair = (sure + unsure + (sure + unsure).diagonal()) / (sure + unsure).sum(axis=0).clip(min=1)

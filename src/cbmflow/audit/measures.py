@@ -77,6 +77,11 @@ def calibration(confidence: np.ndarray, right: np.ndarray) -> Calibration:
     return Calibration(float(confidence.mean()), error, bins)
 
 
+def margins(scores: np.ndarray) -> np.ndarray:
+    """Each row's lead of its highest score over the second."""
+    return np.ptp(np.partition(scores, -2)[:, -2:], axis=1)
+
+
 def log_odds(logits: np.ndarray, k: int) -> np.ndarray:
     """Of class `k`. Unlike its probability, this keeps moving where the model is all but sure."""
     return logits[:, k] - logsumexp(np.delete(logits, k, axis=1), axis=1)

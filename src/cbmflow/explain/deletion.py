@@ -44,10 +44,10 @@ def deletion_curves(
     # Steps that mirror each other let an order's deletion serve as its reverse's insertion.
     taken[steps // 2 + 1 :] = count - taken[: (steps + 1) // 2][::-1]
     # Each random order is followed by its reverse, so that no region comes early in all of them by luck.
-    shuffled = [
-        ranks for _ in range(orders) for drawn in [rng.permutation(count)] for ranks in (drawn, count - 1 - drawn)
-    ]
-    shown = np.concatenate([side for ranks in [rank, *shuffled[:orders]] for side in (ranks >= taken, ranks < taken)])
+    shuffled: list[np.ndarray] = []
+    for number in range(orders):
+        shuffled.append(count - 1 - shuffled[-1] if number % 2 else rng.permutation(count))
+    shown = np.concatenate([side for ranks in [rank, *shuffled] for side in (ranks >= taken, ranks < taken)])
     distinct, inverse = np.unique(shown, axis=0, return_inverse=True)
     curves = regions.scores(distinct)[inverse.ravel(), 0].reshape(orders + 1, 2, steps + 1)
     shares, ours, random = taken[:, 0] / count, curves[0], curves[1:].mean(axis=0)
