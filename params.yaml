@@ -46,5 +46,20 @@ audit:
   photos: true
   remote_photos: false
   intended_use:
+promotion:
+  review: false
+  margin: 0.01
+  class_drop: 0.3
+  relabelled: 0.2
+  min_images: 30
+schedule:
+  cron:
+  timezone: UTC
+  audit_data:
+  audit_cron:
+dask:
+  address:
+  workers: 2
+  timeout: 120
 registry:
   name: cbmflow

@@ -14,7 +14,7 @@ from dataclasses import replace
 import numpy as np
 from pools import past_text_filters
 
-from cbmflow import ConceptBottleneck
+from cbmflow import ConceptBottleneck, files
 from cbmflow.concepts import filters
 from cbmflow.concepts.sources import Concept
 from cbmflow.data.dataset import Dataset
@@ -37,10 +37,8 @@ def embeddings(workspace: Workspace, spec: EncoderSpec, hashes: list[str]) -> np
     database, spec = Database(workspace), replace(spec, jpeg_headroom=JPEG_HEADROOM)
     if missing := database.missing(spec.fingerprint, hashes):
         batches = shared_encoder(spec).embed_all(map(workspace.snapshot.file, missing))
-        shard = workspace.cache / "benchmark.parquet"
-        shard.write_bytes(shard_bytes(spec.fingerprint, missing, np.concatenate(list(batches))))
-        database.load_shard(shard)
-        shard.unlink()
+        files.write(database.pending / "all.parquet", shard_bytes(spec.fingerprint, missing, np.vstack(list(batches))))
+        database.load_shards()
     return database.embeddings(spec.fingerprint, hashes)
 
 

@@ -17,7 +17,7 @@ import numpy as np
 
 from cbmflow import ConceptBottleneck, SparseHead
 from cbmflow.encoders.text import unit
-from cbmflow.files import sha256
+from cbmflow.files import sha256, write
 from cbmflow.matrices import spans
 from cbmflow.method.layer import HELD_OUT_ROWS, Lessons
 from cbmflow.stores.database import Database, shard_bytes
@@ -33,15 +33,15 @@ def names(count: int) -> list[str]:
 def fill(workspace: Workspace, count: int) -> None:
     """Each row is its class's centre and noise, and the teacher sees a noisy half of it."""
     workspace.private.mkdir(parents=True)
-    rng, hashes, shard = np.random.default_rng(0), names(count + HELD_OUT_ROWS), workspace.private / "shard"
+    rng, hashes, database = np.random.default_rng(0), names(count + HELD_OUT_ROWS), Database(workspace)
     centres = rng.standard_normal((CLASSES, FEATURES), dtype=np.float32) / 3
     for rows in spans(len(hashes), 25_000):
         x = centres[np.arange(rows.start, rows.stop) % CLASSES]
         x += rng.standard_normal(x.shape, dtype=np.float32)
         teacher = unit(x[:, :TEACHER] + rng.standard_normal((len(x), TEACHER), dtype=np.float32) / 2)
         for encoder, vectors in {"backbone": x, "teacher": teacher}.items():
-            shard.write_bytes(shard_bytes(encoder, hashes[rows], vectors))
-            Database(workspace).load_shard(shard)
+            write(database.pending / f"{encoder}-{rows.start}.parquet", shard_bytes(encoder, hashes[rows], vectors))
+    database.load_shards()
 
 
 def train(workspace: Workspace, count: int) -> tuple[float, float, float]:

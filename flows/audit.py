@@ -1,13 +1,14 @@
 """The audit flow: any registered model, on its own test split or on new images."""
 
 import shutil
-from dataclasses import dataclass, replace
+from contextlib import ExitStack
+from dataclasses import replace
 from pathlib import Path
 
 from prefect import flow
+from prefect.states import Completed, State
 
 from cbmflow import files
-from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.lineage import Lineage
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.incoming import list_incoming
@@ -15,55 +16,54 @@ from cbmflow.data.snapshot import ImageFiles, Snapshot
 from cbmflow.errors import UserError
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.examine import examine, write_report
+from cbmflow.flows.outcomes import AuditOutcome
 from cbmflow.flows.recall import Recalled, recall
+from cbmflow.flows.watching import show, watched
 from cbmflow.params import Params
 from cbmflow.stores import versions
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File, software
+from cbmflow.tasks.cluster import Cluster, cluster_for
 from cbmflow.tasks.ingest import take_in
 
-
-@dataclass(frozen=True)
-class AuditOutcome:
-    model: str
-    version: int | None
-    accuracy: float | None
-    images: int
-    """How many were audited."""
-    labelled: int
-    """How many of those the accuracy is measured on."""
-    verdict: Verdict
-    findings: list[Finding]
-    metrics: dict[str, float]
-    report: Path
+_ARTIFACT = "cbmflow-audit"
 
 
 @flow(name="cbmflow-audit", persist_result=False)
-def audit(root: str, data: str | None = None, model: str = "champion", photos: bool = True) -> AuditOutcome:
+def audit(root: str, data: str | None = None, model: str = "champion", photos: bool = True) -> State:
+    """The state's name is the verdict."""
     workspace = Workspace.at(root)
-    params = workspace.params_file().params()
-    params = params.model_copy(
-        update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
-    )
     # Copies, as the files may change meanwhile. They are no data version, so they stay out of the snapshot.
     incoming = Snapshot(workspace.cache / "incoming")
-    try:
-        return _audit(workspace, params, recall(workspace, params, model), Path(data) if data else None, incoming)
-    finally:
-        shutil.rmtree(incoming.root, ignore_errors=True)
+    with watched(workspace, _ARTIFACT), ExitStack() as stack:
+        stack.callback(shutil.rmtree, incoming.root, ignore_errors=True)
+        params = workspace.params_file().params()
+        params = params.model_copy(
+            update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
+        )
+        recalled, cluster = recall(workspace, params, model), stack.enter_context(cluster_for(params))
+        outcome = _audit(workspace, params, recalled, Path(data) if data else None, incoming, cluster)
+        show(_ARTIFACT, outcome.summary())
+    return Completed(name=outcome.verdict.level.capitalize(), message=outcome.verdict.headline, data=outcome)
 
 
 def _training_data(workspace: Workspace, recalled: Recalled) -> tuple[Dataset | None, dict[str, Path]]:
     """The data version that the model was trained on, with each image's file, if DVC's cache holds all of it."""
     version = recalled.versions.get("data_version")
-    if not (held := versions.cached_folder(workspace.root, version) if version else None):
+    held = versions.cached_files(workspace.root, version) if version else {}
+    if not held or not all(path.exists() for path in held.values()):
         return None, {}
     dataset = Dataset.model_validate_json(held[workspace.snapshot.manifest.name].read_bytes())
     return dataset, {item.sha256: held[item.sha256] for item in dataset.images}
 
 
 def _audit(
-    workspace: Workspace, params: Params, recalled: Recalled, data: Path | None, incoming: Snapshot
+    workspace: Workspace,
+    params: Params,
+    recalled: Recalled,
+    data: Path | None,
+    incoming: Snapshot,
+    cluster: Cluster | None,
 ) -> AuditOutcome:
     subject, arrival, digest = recalled.subject, None, None
     dataset, held = _training_data(workspace, recalled)
@@ -79,7 +79,7 @@ def _audit(
             "fetch --all-commits. Or give new images, as in: cbmflow audit photos"
         )
 
-    embedder = Embedder(workspace, ImageFiles(incoming, held))
+    embedder = Embedder(workspace, ImageFiles(incoming, held), cluster)
     embedder.embed(subject.backbone, [item.sha256 for item in dataset.images])
     manifest = File.store(workspace, "manifest.json", files.json_bytes(dataset))
     examined = examine(embedder, subject, dataset, manifest, arrival, params.audit, params.seed)
@@ -95,7 +95,7 @@ def _audit(
         audit_seed=params.seed,
         audited_with=software(),
     )
-    reported = write_report(embedder, examined, lineage, params.audit, recalled.registry)
+    reported = write_report(embedder, examined, lineage, params.audit, recalled.registry, {})
 
     name = f"{'new' if data else 'test'}-{files.digest(reported.data, params.audit.photos)[:8]}"
     folder = workspace.reports(f"audit-{f'v{recalled.version}' if recalled.version else subject.model.model_id}-{name}")
@@ -108,6 +108,7 @@ def _audit(
     return AuditOutcome(
         model=recalled.name,
         version=recalled.version,
+        new_data=bool(data),
         accuracy=audited.metrics.get("accuracy"),
         images=dataset.counts()["test"],
         labelled=sum(bool(item.label) for item in dataset.split("test")),

@@ -1,6 +1,7 @@
 """The steps of an audit, in order: the same for a model just trained and for a registered one on new images."""
 
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 
@@ -22,6 +23,8 @@ from cbmflow.tasks.cases import Prediction, explain_example, predict
 from cbmflow.tasks.head import Stored
 from cbmflow.tasks.progress import progress
 from cbmflow.tasks.report import Reported, report
+
+_CASES_AT_ONCE = 64
 
 
 @dataclass(frozen=True)
@@ -101,23 +104,30 @@ def _examples(
 ) -> list[Example]:
     labels, predicted = [row.label for row in rows], [row.predicted for row in rows]
     chosen = choose_examples(labels, predicted, np.array([row.margin for row in rows]), params.examples, seed)
-    examples = []
+    workspace, images, cluster, examples = embedder.workspace, embedder.images, embedder.cluster, []
+
+    def explain(row: int) -> Example:
+        case = explain_example(workspace, model, rows[row].sha256, params.lime_samples, seed, images, cluster)
+        return Example(row=row, kind=chosen[row], explained=case)
+
     # The delay keeps the bar away when every example is cached.
     with progress("explained", len(chosen), "images", delay=1) as bar:
-        for row, kind in chosen.items():
-            case = explain_example(
-                embedder.workspace, model, rows[row].sha256, params.lime_samples, seed, embedder.images
-            )
-            examples.append(Example(row=row, kind=kind, explained=case))
+        for example in cluster.spread(explain, list(chosen), _CASES_AT_ONCE) if cluster else map(explain, chosen):
+            examples.append(example)
             bar.update()
     return examples
 
 
 def write_report(
-    embedder: Embedder, examined: Examined, lineage: Lineage, params: AuditParams, registry: Registry | None
+    embedder: Embedder,
+    examined: Examined,
+    lineage: Lineage,
+    params: AuditParams,
+    registry: Registry | None,
+    since: dict[str, Any],
 ) -> Reported:
-    pixels = [example.explained.pixels for example in examined.evidence.examples]
+    """`since` may hold the `gate`'s ruling, and the `changes` since an earlier version."""
+    workspace, pixels = embedder.workspace, [example.explained.pixels for example in examined.evidence.examples]
     in_registry = params.remote_photos or not (registry and registry.external)
-    return report(
-        embedder.workspace, examined.audited.data, pixels, lineage, params.photos, in_registry, embedder.images
-    )
+    context = File.store(workspace, "context.json", json_bytes({"lineage": lineage, **since}))
+    return report(workspace, examined.audited.data, pixels, context, params.photos, in_registry, embedder.images)

@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Literal
 
 from cbmflow.concepts import filters
 from cbmflow.concepts.sources import Concept, read_file
@@ -11,16 +12,27 @@ from cbmflow.data.listing import Listing
 from cbmflow.data.sample import draw_sample
 from cbmflow.data.sources import list_data
 from cbmflow.errors import UserError
-from cbmflow.params import Params, ParamsFile
-from cbmflow.stores.workspace import Workspace
+from cbmflow.params import Params, ParamsFile, flatten
+from cbmflow.stores import versions
+from cbmflow.stores.workspace import LEDGER, RAW_CONCEPTS, Workspace
+
+_FROM_SNAPSHOT = "from-snapshot"
+
+
+Source = Literal["live", "clone", "snapshot"]
+"""Where the images come from: the user's folder; the snapshot, for want of that folder; or the snapshot on request."""
 
 
 @dataclass(frozen=True)
 class Inputs:
     params: Params
-    listing: Listing
+    classes: list[str]
+    listing: Listing | None
+    """None stands for the snapshot."""
     concepts: list[Concept] | None
     """From concepts.file."""
+    recorded_pool: bool = False
+    """Whether concepts/raw.json is used as it is."""
 
 
 def assigned_keys(assignments: Sequence[str]) -> set[str]:
@@ -40,8 +52,43 @@ def settings(workspace: Workspace, data: Path | None, assignments: Sequence[str]
     return file
 
 
-def gather(workspace: Workspace, params: Params) -> Inputs:
+def source_for(workspace: Workspace, params: Params) -> Source:
+    """Only a clone that has never had the data folder goes without it. Anywhere else, its absence is a failure."""
+    if (
+        not params.data.path
+        or workspace.path_of(params.data.path).exists()
+        or not (workspace.root / "dvc.lock").exists()
+    ):
+        return "live"
+    has_run = workspace.store.exists() or (workspace.private / "mlflow" / "artifacts").exists()
+    return "clone" if not has_run or (workspace.private / _FROM_SNAPSHOT).exists() else "live"
+
+
+def _from_snapshot(workspace: Workspace, params: Params, source: Source) -> Inputs:
+    root = workspace.require().root
+    if not all(path.exists() for path in (workspace.snapshot.manifest, root / LEDGER, root / RAW_CONCEPTS)):
+        lacks = "the snapshot" if source == "snapshot" else f"both the data folder {params.data.path} and the snapshot"
+        raise UserError(f"{root} lacks {lacks}. Fetch it with: dvc pull")
+    workspace.create()
+    if not workspace.store.exists():
+        (workspace.private / _FROM_SNAPSHOT).touch()
+    classes = Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).classes
+    if source == "snapshot":
+        return Inputs(params, classes, None, None, recorded_pool=True)
+    file = workspace.path_of(params.concepts.file) if params.concepts.file else None
+    locked = Params().flat() | dict(flatten(versions.locked_stage((root / "dvc.lock").read_bytes())["params"]))
+    same = all(
+        value == locked[key] for key, value in params.flat().items() if key.startswith(("concepts.", "llm.model"))
+    )
+    if same and not (file and file.exists()):
+        return Inputs(params, classes, None, None, recorded_pool=True)
+    return Inputs(params, classes, None, read_file(file) if file else None)
+
+
+def gather(workspace: Workspace, params: Params, source: Source = "live") -> Inputs:
     """List the data and read the concept file. The workspace is made only once the user's data has passed."""
+    if source != "live":
+        return _from_snapshot(workspace, params, source)
     concepts = read_file(workspace.path_of(params.concepts.file)) if params.concepts.file else None
     if params.data.path is None:
         manifest = workspace.snapshot.manifest
@@ -59,7 +106,8 @@ def gather(workspace: Workspace, params: Params) -> Inputs:
     if concepts:
         filters.survivors(concepts, filters.by_wording(concepts, listing.classes, params.filters))
     workspace.create()
-    return Inputs(params, listing, concepts)
+    (workspace.private / _FROM_SNAPSHOT).unlink(missing_ok=True)
+    return Inputs(params, listing.classes, listing, concepts)
 
 
 def _sample(workspace: Workspace) -> Path:

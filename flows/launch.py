@@ -15,13 +15,15 @@ from cbmflow.concepts import remote
 from cbmflow.data.incoming import list_incoming
 from cbmflow.encoders.spec import resolve
 from cbmflow.errors import UserError
-from cbmflow.flows import server
-from cbmflow.flows.inputs import Inputs, assigned_keys, gather, settings
+from cbmflow.flows import server, webhook
+from cbmflow.flows.inputs import Inputs, Source, assigned_keys, gather, settings, source_for
+from cbmflow.logs import log
+from cbmflow.params import Params
 from cbmflow.stores.workspace import Workspace, as_model_folder
 
 if TYPE_CHECKING:
-    from cbmflow.flows.audit import AuditOutcome
-    from cbmflow.flows.train import Outcome
+    from cbmflow.flows.outcomes import AuditOutcome, Outcome
+    from cbmflow.stores.recipes import Recipe
 
 
 def init(workspace: Workspace, data: Path | None) -> None:
@@ -32,20 +34,54 @@ def init(workspace: Workspace, data: Path | None) -> None:
         workspace.commit("Set up the cbmflow workspace")
 
 
-def run(workspace: Workspace, data: Path | None = None, assignments: Sequence[str] = ()) -> Outcome:
-    file = settings(workspace, data, assignments)
-    inputs = gather(workspace, file.params())
-    with _serving(workspace) as embedded:
-        _try_llm(workspace, inputs, "llm.model" in assigned_keys(assignments))
-        if data or assignments or not file.path.exists():
-            # A name that is not a model must not be saved.
-            for key in {"backbone.model", "teacher.model"} & assigned_keys(assignments):
-                resolve(inputs.params.flat()[key], key)
-            files.write(file.path, file.render())
+def run(
+    workspace: Workspace, data: Path | None = None, assignments: Sequence[str] = (), snapshot: bool = False
+) -> Outcome:
+    with webhook.posting_failure(workspace, "run"):
+        file, assigned = settings(workspace, data, assignments), assigned_keys(assignments)
+        source = _source(workspace, file.params(), assigned | ({"data.path"} if data else set()), snapshot)
+        inputs = gather(workspace, file.params(), source)
+        with _serving(workspace) as embedded:
+            _try_llm(workspace, inputs, "llm.model" in assigned)
+            if data or assignments or not file.path.exists():
+                # A name that is not a model must not be saved.
+                for key in {"backbone.model", "teacher.model"} & assigned:
+                    resolve(inputs.params.flat()[key], key)
+                files.write(file.path, file.render())
 
-        from cbmflow.flows.train import train
+            from cbmflow.flows.train import train
 
-        return _call(workspace, embedded, train)
+            return _call(workspace, embedded, train, source)
+
+
+def _source(workspace: Workspace, params: Params, assigned: set[str], snapshot: bool) -> Source:
+    if snapshot:
+        if ignored := sorted(key for key in assigned if key.startswith(("data.", "concepts.", "llm."))):
+            raise UserError(f"--snapshot takes the data and concepts as recorded, so leave out {ignored[0]}.")
+        return "snapshot"
+    source = "live" if "data.path" in assigned else source_for(workspace, params)
+    if source == "clone":
+        log.info("This clone has no %s, so it trains on the snapshot.", params.data.path)
+    return source
+
+
+def rebuild(workspace: Workspace, recipe: Recipe, folder: Path, remote_name: str | None) -> Outcome:
+    """Make a version again in a workspace of its own, which no other registry or webhook hears of."""
+    from cbmflow.stores import recipes
+
+    target = Workspace.at(folder)
+    if target.root.exists() and (not target.root.is_dir() or any(target.root.iterdir())):
+        raise UserError(f"{target.root} is not empty. Name a new folder to rebuild the version in.")
+    if data := workspace.params_file().params().data.path:
+        target.check_apart_from(workspace.path_of(data))
+    recipes.restore(workspace, recipe, remote_name, target)
+    file = target.params_file()
+    file.tree = dict(recipe.params)
+    file.assign(["runner=local", "promotion.review=false"])
+    files.write(file.path, file.render())
+    for name in ("MLFLOW_TRACKING_URI", webhook.VARIABLE):
+        os.environ.pop(name, None)
+    return run(target, snapshot=True)
 
 
 def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> AuditOutcome:
@@ -73,10 +109,7 @@ def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> 
 
 @contextmanager
 def _serving(workspace: Workspace) -> Iterator[server.EmbeddedServer | None]:
-    home = workspace.private / "prefect"
-    with workspace.locked(), server.started(home) as embedded:
-        if embedded:
-            os.environ.setdefault("PREFECT_HOME", str(home))
+    with workspace.locked(), server.started(workspace) as embedded:
         yield embedded
 
 
@@ -92,12 +125,12 @@ def _call(workspace: Workspace, embedded: server.EmbeddedServer | None, flow: An
 
 def _try_llm(workspace: Workspace, inputs: Inputs, newly_named: bool) -> None:
     params = inputs.params
-    if inputs.concepts:
+    if inputs.concepts or inputs.recorded_pool:
         return
     if remote.configured():
         from cbmflow.tasks.concepts import try_server
 
-        try_server(workspace, inputs.listing.classes, remote.RemoteLlm(params.llm), params.concepts, params.seed)
+        try_server(workspace, inputs.classes, remote.RemoteLlm(params.llm), params.concepts, params.seed)
     elif newly_named:
         from cbmflow.concepts.embedded import EmbeddedLlm
 

@@ -10,9 +10,10 @@ from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.image import reduced_precision, shared_encoder
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.flows.embedding import Embedder
+from cbmflow.logs import log
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Frozen
-from cbmflow.tasks.cache import File, log
+from cbmflow.tasks.cache import File
 from cbmflow.tasks.filter import read_texts
 
 JPEG_HEADROOM = 1.5

@@ -15,12 +15,12 @@ from cbmflow.flows.examine import Subject
 from cbmflow.method.head import CurvePoint
 from cbmflow.model import MODEL_FILES, read_folder
 from cbmflow.params import Params, flatten, parse
-from cbmflow.stores.registry import Registry
+from cbmflow.stores.registry import AUDIT, Registry
 from cbmflow.stores.workspace import PARAMS, Workspace, as_model_folder
 from cbmflow.tasks.cache import File
 from cbmflow.tasks.encoders import pin_encoder
 from cbmflow.tasks.head import store_model
-from cbmflow.tasks.record import AUDIT, BASELINES
+from cbmflow.tasks.record import BASELINES
 
 
 class _Format(BaseModel):

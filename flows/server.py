@@ -2,8 +2,6 @@
 
 import os
 import secrets
-import subprocess
-import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,60 +9,51 @@ from pathlib import Path
 from typing import Any
 
 import httpx
+from filelock import FileLock
 
 from cbmflow.errors import CbmflowError
+from cbmflow.flows.loopback import LoopbackServer
+from cbmflow.stores.workspace import Workspace
 
-_START_SECONDS = 300
 _DRAIN_SECONDS = 10
 _ENDED = ["COMPLETED", "FAILED", "CRASHED"]
 
 
-class EmbeddedServer:
-    """Starts at once and boots in the background, while the caller imports and checks other things."""
+class EmbeddedServer(LoopbackServer):
+    """Several may run on one `home`, as when a schedule, a manual run and the pages are all up."""
 
-    def __init__(self, home: Path) -> None:
+    health = "/api/health"
+
+    def __init__(self, home: Path, pages: bool = False, port: int = 0) -> None:
         home.mkdir(parents=True, exist_ok=True)
-        self.booted = home / "booted"
-        if not self.booted.exists():  # a first start that was cut short leaves a database that never opens
+        self._booted, self._booting = home / "booted", FileLock(home / "boot.lock")
+        self._booting.acquire()
+        if self._booted.exists():
+            self._booting.release()
+        else:  # a first start that was cut short leaves a database that never opens
             for leftover in home.glob("prefect.db*"):
                 leftover.unlink()
-        self.log = home / "server.log"
         # Any local user, and any page in a browser, can reach loopback.
         self.auth = f"cbmflow:{secrets.token_hex(16)}"
-        inherited = {name: value for name, value in os.environ.items() if not name.startswith(("PREFECT_", "OPENAI_"))}
         settings = {
             "PREFECT_HOME": str(home),
             "PREFECT_SERVER_API_AUTH_STRING": self.auth,
             "PREFECT_SERVER_ANALYTICS_ENABLED": "false",
-            "PREFECT_SERVER_UI_ENABLED": "false",
+            "PREFECT_SERVER_UI_ENABLED": str(pages),
+            "PREFECT_SERVER_UI_API_URL": "/api",
+            "PREFECT_SERVER_UI_STATIC_DIRECTORY": str(home / "pages"),
+            "PREFECT_SERVER_UI_SHOW_PROMOTIONAL_CONTENT": "false",
             "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
             "PREFECT__SERVER_FINAL": "1",
         }
-        with self.log.open("wb") as log:
-            self.process = subprocess.Popen(
-                [sys.executable, "-P", str(Path(__file__).with_name("server_process.py"))],
-                cwd=home,
-                env=inherited | settings,
-                stdin=subprocess.PIPE,
-                stdout=subprocess.PIPE,
-                stderr=log,
-                start_new_session=True,  # Ctrl-C must leave it up, to record that the run was interrupted
-            )
-        assert self.process.stdout
-        self.url = f"http://127.0.0.1:{self.process.stdout.readline().decode().strip()}/api"
+        super().__init__("Prefect", "prefect.server.api.server:create_app", home, settings, port)
+        self.url = f"{self.address}/api"
+        self.advice = f" Deleting {home} loses only the history of runs, and mends a damaged database."
 
     def wait(self) -> None:
-        deadline = time.monotonic() + _START_SECONDS
-        while self.process.poll() is None and time.monotonic() < deadline:
-            with suppress(httpx.TransportError):
-                if httpx.get(f"{self.url}/health", trust_env=False).is_success:
-                    self.booted.touch()
-                    return
-            time.sleep(0.1)
-        raise CbmflowError(
-            f"The Prefect server did not start; see {self.log}. Deleting {self.log.parent} loses only the history of "
-            "runs, and mends a damaged database."
-        )
+        super().wait()
+        self._booted.touch()
+        self._booting.release()
 
     def wait_for_records(self, flow_run: str, count: int) -> None:
         """Task runs reach the database after they end. Give them the time, or the history has holes."""
@@ -78,19 +67,18 @@ class EmbeddedServer:
                 time.sleep(0.1)
 
     def stop(self) -> None:
-        self.process.communicate()
+        super().stop()
+        self._booting.release()
 
 
 @contextmanager
-def started(home: Path) -> Iterator[EmbeddedServer | None]:
+def started(workspace: Workspace) -> Iterator[EmbeddedServer | None]:
     if os.environ.get("PREFECT_API_URL"):
         yield None
         return
-    server = EmbeddedServer(home)
-    try:
+    with EmbeddedServer(home := workspace.private / "prefect") as server:
+        os.environ.setdefault("PREFECT_HOME", str(home))
         yield server
-    finally:
-        server.stop()
 
 
 @contextmanager

@@ -1,4 +1,4 @@
-"""The process of the embedded Prefect server. It prints its port, and ends when its standard input closes.
+"""The process of a `LoopbackServer`, given an app factory and a socket. It ends when its standard input closes.
 
 That input closes however the parent ends, so no server is left behind even after ``kill -9``.
 """
@@ -15,10 +15,8 @@ _GRACE_SECONDS = 3
 
 
 def main() -> None:
-    listener = socket.create_server(("127.0.0.1", 0))
-    os.write(1, f"{listener.getsockname()[1]}\n".encode())
-    os.dup2(2, 1)
-    server = uvicorn.Server(uvicorn.Config("prefect.server.api.server:create_app", factory=True, log_level="warning"))
+    listener = socket.socket(fileno=int(sys.argv[2]))
+    server = uvicorn.Server(uvicorn.Config(sys.argv[1], factory=True, log_level="warning"))
 
     def stop_with_parent() -> None:
         os.read(sys.stdin.fileno(), 1)

@@ -1,94 +1,119 @@
-"""The training flow: from a workspace's settings to a registered, audited model."""
+"""The training flow: from a workspace's settings to a registered, audited model, and the gate's ruling on it."""
 
-from dataclasses import dataclass
-from pathlib import Path
+from dataclasses import replace
+from typing import Any
 
 from prefect import flow
+from prefect.states import Completed, State
 
-from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.lineage import Lineage
 from cbmflow.concepts.sources import choose_llm
-from cbmflow.data.dataset import Dataset, Skipped
+from cbmflow.data.dataset import Dataset
 from cbmflow.data.snapshot import ImageFiles
+from cbmflow.flows import webhook
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.examine import examine, write_report
 from cbmflow.flows.fit import fit
-from cbmflow.flows.inputs import gather
-from cbmflow.params import FilterParams, RegistryParams
-from cbmflow.stores.registry import CHAMPION, Registry
+from cbmflow.flows.inputs import Inputs, Source, gather
+from cbmflow.flows.judge import judge
+from cbmflow.flows.outcomes import Outcome
+from cbmflow.flows.watching import show, watched
+from cbmflow.logs import log
+from cbmflow.params import FilterParams
+from cbmflow.stores import garbage, recipes
+from cbmflow.stores.promotions import Promotions
+from cbmflow.stores.registry import CHAMPION, KEY_TAG, Registry
+from cbmflow.stores.shelf import Shelf
 from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks import record
-from cbmflow.tasks.cache import Journal, journal, log, software
-from cbmflow.tasks.concepts import RawConcepts, generate_concepts, listed_concepts
+from cbmflow.tasks import compare, record
+from cbmflow.tasks.cache import File, Journal, journal, software
+from cbmflow.tasks.cluster import cluster_for
+from cbmflow.tasks.concepts import RawConcepts, generate_concepts, listed_concepts, recorded_concepts
 from cbmflow.tasks.encoders import pin_encoder
 from cbmflow.tasks.filter import filter_text
-from cbmflow.tasks.ingest import ingest
+from cbmflow.tasks.ingest import Ingested, adopt_snapshot, ingest
 
-
-@dataclass(frozen=True)
-class Outcome:
-    version: int
-    registered: bool
-    """Whether this run made the version."""
-    promoted: bool
-    champion: int
-    accuracy: float
-    nec: float
-    concepts: int
-    classes: list[str]
-    images: dict[str, int]
-    embedded: int
-    teacher_images: int
-    """How many of the training images the concept layer learned from."""
-    report: Path
-    example: Path
-    """A test image to try the model on."""
-    synthetic: bool
-    data_version: str
-    concept_version: str
-    metrics: dict[str, float]
-    verdict: Verdict
-    findings: list[Finding]
-    skipped: list[Skipped]
-    computed: dict[str, float]
-    """The steps that were not cached, with the seconds that each took."""
+_ARTIFACT = "cbmflow-train"
+_RESTARTS = 2
 
 
 @flow(name="cbmflow-train", persist_result=False)
-def train(root: str) -> Outcome:
-    with journal() as tasks:
-        return _train(Workspace.at(root), tasks)
+def train(root: str, source: Source = "live") -> State:
+    """The state's name is the gate's ruling, or Unchanged."""
+    workspace = Workspace.at(root)
+    with watched(workspace, _ARTIFACT), journal() as tasks:
+        for _ in range(_RESTARTS):
+            try:
+                return _attempt(workspace, source, tasks)
+            except record.Disturbed as error:
+                log.warning("%s changed during the run, so it starts again from what is cached.", error.what)
+        return _attempt(workspace, source, tasks)
 
 
-def _train(workspace: Workspace, tasks: Journal) -> Outcome:
-    inputs = gather(workspace, workspace.params_file().params())
-    params, classes, seed = inputs.params, inputs.listing.classes, inputs.params.seed
-    registry = Registry(workspace, params.registry.name)
-    registry.aliases()  # a server that is down is better found before the training than after it
+def _attempt(workspace: Workspace, source: Source, tasks: Journal) -> State:
+    settings = record.settings_digest(workspace)
+    inputs = gather(workspace, workspace.params_file().params(), source)
+    promotions = Promotions(workspace, Registry(workspace, inputs.params.registry.name))
+    promotions.registry.aliases()  # a server that is down is better found before the training than after it
+    with cluster_for(inputs.params) as cluster:
+        embedder = Embedder(workspace, ImageFiles(workspace.snapshot), cluster)
+        outcome, news = _train(embedder, inputs, settings, promotions)
+    outcome = replace(outcome, computed=tasks.computed())
+
+    ruled = outcome.gate.outcome if news and outcome.gate else "unchanged"
+    show(_ARTIFACT, outcome.summary())
+    # A message that the webhook did not take is sent again by the next run.
+    if news and (ruled == "promoted" or webhook.post(workspace, ruled, outcome.summary(), outcome.version)):
+        promotions.announced(outcome.version)
+    recipes.write_missing(workspace, promotions.registry)
+    if record.settings_digest(workspace) == settings:
+        garbage.note_in_use(workspace, tasks.used, embedder.encoders)
+        workspace.commit(f"Record model version {outcome.version}")
+    return Completed(name=ruled.capitalize(), message=outcome.headline(), data=outcome)
+
+
+def _take_in(workspace: Workspace, inputs: Inputs) -> tuple[Ingested, File]:
+    """The images, and the raw concept pool."""
+    params = inputs.params
+    if inputs.listing:
+        for name in inputs.listing.empty:
+            log.warning("The folder '%s' is empty, so it is not a class.", name)
+        ingested = ingest(workspace, inputs.listing, params.data, params.seed)
+    else:
+        ingested = adopt_snapshot(workspace, workspace.snapshot.stamp())
+    if inputs.recorded_pool:
+        return ingested, recorded_concepts(workspace)
+    if inputs.concepts:
+        return ingested, listed_concepts(workspace, inputs.concepts)
+    return ingested, generate_concepts(workspace, inputs.classes, choose_llm(params.llm), params.concepts, params.seed)
+
+
+def _train(embedder: Embedder, inputs: Inputs, settings: str, promotions: Promotions) -> tuple[Outcome, bool]:
+    """The outcome, and whether its ruling is news."""
+    workspace, registry, params, seed = embedder.workspace, promotions.registry, inputs.params, inputs.params.seed
     backbone = pin_encoder(workspace, params.backbone.model, "backbone.model").spec
     teacher = pin_encoder(workspace, params.teacher.model, "teacher.model").spec
-
-    for name in inputs.listing.empty:
-        log.warning("The folder '%s' is empty, so it is not a class.", name)
-    ingested = ingest(workspace, inputs.listing, params.data, seed)
+    ingested, raw = _take_in(workspace, inputs)
     dataset = ingested.manifest.read(workspace, Dataset)
-
-    if inputs.concepts:
-        raw = listed_concepts(workspace, inputs.concepts)
-    else:
-        raw = generate_concepts(workspace, classes, choose_llm(params.llm), params.concepts, seed)
     text_filters = FilterParams(**params.filters.model_dump(exclude={"presence", "agreement"}))
-    standing = filter_text(workspace, raw, classes, teacher, params.teacher.template, text_filters)
+    standing = filter_text(workspace, raw, inputs.classes, teacher, params.teacher.template, text_filters)
 
-    embedder = Embedder(workspace, ImageFiles(workspace.snapshot))
     fitted = fit(embedder, dataset, ingested, raw, standing, (backbone, teacher), params)
     subject, filtered = fitted.subject, fitted.filtered
     examined = examine(embedder, subject, dataset, ingested.manifest, None, params.audit, seed)
     audited, metrics = examined.audited, examined.audited.metrics | fitted.trained.diagnostics
-
     versioned = record.version(
-        workspace, ingested.manifest, ingested.ledger, raw, filtered, metrics, record.settings_digest(workspace)
+        workspace,
+        record.Seen(ingested.manifest, ingested.ledger, settings, ingested.snapshot_stamp),
+        raw,
+        filtered,
+        metrics,
     )
+
+    identity = record.identity(subject.model, audited.data, params, versioned)
+    known = registry.find(identity)
+    new = compare.challenger(workspace, identity, known, subject.model, dataset, params, examined.evidence.shortcuts)
+    judged = judge(new, promotions, Shelf(workspace, registry), params.promotion)
     lineage = Lineage(
         versions=versioned.versions | {"code_version": software()["code_version"]},
         backbone=subject.backbone,
@@ -100,35 +125,41 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         audit_seed=seed,
         audited_with=software(),
     )
-    reported = write_report(embedder, examined, lineage, params.audit, registry)
-    registered = record.register(
-        workspace, subject.model, subject.baselines, audited.data, metrics, reported, versioned, params
+    since: dict[str, Any] = {"gate": judged.ruling, "changes": judged.changes}
+    reported = write_report(embedder, examined, lineage, params.audit, registry, since)
+    number = known or (
+        record.register(
+            workspace, identity, subject.model, subject.baselines, metrics, reported, versioned, judged.ruling, params
+        ).version
     )
-    # Another registry counts its versions from 1 again, and its reports must not replace the workspace's.
-    elsewhere = registry.external or params.registry != RegistryParams()
-    folder = f"v{registered.version}" + (f"-{registered.identity[:8]}" if elsewhere else "")
-    published = record.publish(
-        workspace, registered.version, folder, ingested.manifest, filtered, examined.evidence.predictions, reported
-    )
-    workspace.commit(f"Record model version {registered.version}")
 
-    computed = tasks.computed()
+    folder = workspace.report_name(registry.is_own, recipes.name_of(number, {KEY_TAG: identity}))
+    published = record.publish(
+        workspace, number, folder, ingested.manifest, filtered, examined.evidence.predictions, reported
+    )
+    before = registry.aliases().get(CHAMPION)
+    ruling = promotions.carry_out(number, judged.ruling) if judged.open and judged.ruling else judged.ruling
+    champion = registry.aliases().get(CHAMPION)
+
     tested = dataset.split("test")[0]
-    example = next(found for found in inputs.listing.files if found.path == tested.path)
-    return Outcome(
-        version=registered.version,
-        registered=registered.new and "register" in computed,
-        promoted=registered.promoted and "register" in computed,
-        champion=registry.aliases()[CHAMPION],
+    live = (f.file for f in (inputs.listing.files if inputs.listing else []) if f.path == tested.path and not f.cell)
+    outcome = Outcome(
+        version=number,
+        model_id=subject.model.model_id,
+        registered=not known,
+        promoted=champion == number != before,
+        champion=champion,
+        gate=ruling,
+        changes=judged.changes,
         accuracy=audited.metrics["accuracy"],
         nec=audited.metrics["nec"],
         concepts=int(audited.metrics["concepts_kept"]),
-        classes=classes,
+        classes=inputs.classes,
         images=dataset.counts(),
         embedded=sum(item.sha256 in embedder.done for item in dataset.images),
         teacher_images=fitted.teacher_images,
         report=published.page.at(workspace),
-        example=workspace.snapshot.file(tested.sha256) if example.cell else example.file,
+        example=next(live, workspace.snapshot.file(tested.sha256)),
         synthetic=dataset.synthetic,
         data_version=versioned.versions["data_version"],
         concept_version=versioned.versions["concept_version"],
@@ -136,5 +167,6 @@ def _train(workspace: Workspace, tasks: Journal) -> Outcome:
         verdict=audited.verdict,
         findings=audited.findings,
         skipped=dataset.skipped,
-        computed=computed,
+        computed={},
     )
+    return outcome, judged.open

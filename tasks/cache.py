@@ -7,7 +7,6 @@ leaves the rest cached. Every hit is checked against the files.
 
 import functools
 import json
-import logging
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -21,9 +20,8 @@ from prefect import task
 from pydantic import BaseModel, TypeAdapter
 
 from cbmflow import files
+from cbmflow.logs import log
 from cbmflow.stores.workspace import Workspace
-
-log = logging.getLogger("cbmflow")
 
 P = ParamSpec("P")
 T = TypeVar("T")
@@ -75,6 +73,8 @@ class Journal:
     """The task runs of one flow run, as (step, cached, seconds)."""
 
     runs: list[tuple[str, bool, float]] = field(default_factory=list)
+    used: set[str] = field(default_factory=set)
+    """The names of their results and files in the cache."""
 
     def computed(self) -> dict[str, float]:
         totals: dict[str, float] = {}
@@ -98,18 +98,28 @@ def journal() -> Iterator[Journal]:
 
 
 @functools.cache
+def source_version() -> str:
+    roots = [Path(str(resources.files(package))) for package in ("cbmflow", "cbmflow.tasks", "cbmflow.flows")]
+    sources = {path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".html", ".css", ".js")}
+    return files.digest(sorted(map(files.file_sha256, sources)))
+
+
+@functools.cache
 def code_version() -> str:
     """Changes with any source file of cbmflow, and with the libraries that compute its results.
 
     An upgrade thus reruns the steps, but embeds no image and asks no question: those have keys of their own.
     """
-    roots = [Path(str(resources.files(package))) for package in ("cbmflow", "cbmflow.tasks", "cbmflow.flows")]
-    sources = {path for root in roots for path in root.rglob("*") if path.suffix in (".py", ".html", ".css", ".js")}
-    return files.digest(sorted(map(files.file_sha256, sources)), [metadata.version(name) for name in _LIBRARIES])
+    return files.digest(source_version(), _installed())
+
+
+@functools.cache
+def _installed() -> dict[str, str]:
+    return {name: metadata.version(name) for name in ("cbmflow", *_LIBRARIES)}
 
 
 def software() -> dict[str, str]:
-    return {"code_version": code_version()[:12]} | {name: metadata.version(name) for name in ("cbmflow", *_LIBRARIES)}
+    return {"code_version": code_version()[:12]} | _installed()
 
 
 def cache_key(name: str, arguments: dict[str, Any]) -> str:
@@ -141,12 +151,11 @@ def step(
                 log.info(doing)
             return function(*args, **kwargs)
 
-        cached = task(
-            name=name,
-            cache_key_fn=lambda context, arguments: cache_key(name, arguments),
-            persist_result=True,
-            result_serializer="json",
-        )(announced)
+        def key_of(context: Any, arguments: dict[str, Any]) -> str:
+            _journal.get(Journal()).used.add(key := cache_key(name, arguments))
+            return key
+
+        cached = task(name=name, cache_key_fn=key_of, persist_result=True, result_serializer="json")(announced)
 
         def attempt(runner: Any, *args: Any, **kwargs: Any) -> tuple[R, bool]:
             started = time.perf_counter()
@@ -161,6 +170,7 @@ def step(
             whole = not hit or all(file.is_whole(workspace) for file in _files_in(result))
             if not whole or (hit and holds and not holds(workspace, result)):
                 result, _ = attempt(cached.with_options(refresh_cache=True), workspace, *args, **kwargs)
+            _journal.get(Journal()).used.update(part for file in _files_in(result) for part in file.path.split("/"))
             return result
 
         return call

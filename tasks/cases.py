@@ -1,5 +1,8 @@
 """Predict the audited images, and explain a few of them in depth."""
 
+import tempfile
+from pathlib import Path
+
 import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
@@ -16,6 +19,7 @@ from cbmflow.model import ConceptModel, read_folder, read_groups
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File, step
+from cbmflow.tasks.cluster import Cluster
 from cbmflow.tasks.head import Stored
 
 
@@ -53,14 +57,28 @@ def predict(workspace: Workspace, model: Stored, manifest: File) -> File:
 
 @step("case")
 def explain_example(
-    workspace: Workspace, model: Stored, sha256: str, samples: int, seed: int, images: ImageFiles
+    workspace: Workspace,
+    model: Stored,
+    sha256: str,
+    samples: int,
+    seed: int,
+    images: ImageFiles,
+    cluster: Cluster | None,
 ) -> Explained:
-    folder = workspace.root / model.folder
-    backbone, bottleneck = read_folder(folder)
-    whole = ConceptModel(shared_encoder(backbone), bottleneck)
-    case = explain_case(whole, read_groups(folder) or [], images.file(sha256), samples, seed)
-    pixels = safetensors.numpy.save({"view": case.view.copy(), "segments": case.segments.astype(np.int16)})
+    contents = {name: file.at(workspace).read_bytes() for name, file in model.files.items()}
+    given = contents, images.file(sha256).read_bytes(), samples, seed
+    data, pixels = cluster.call("case-on-worker", explain_contents, *given) if cluster else explain_contents(*given)
     return Explained(
-        data=File.store(workspace, "case.json", json_bytes(case.data)),
-        pixels=File.store(workspace, "case.safetensors", pixels),
+        data=File.store(workspace, "case.json", data), pixels=File.store(workspace, "case.safetensors", pixels)
     )
+
+
+def explain_contents(model: dict[str, bytes], image: bytes, samples: int, seed: int) -> tuple[bytes, bytes]:
+    """From the files of a model folder and an image to those of its case."""
+    with tempfile.TemporaryDirectory() as folder:
+        for name, data in model.items():
+            Path(folder, name).write_bytes(data)
+        (backbone, bottleneck), groups = read_folder(Path(folder)), read_groups(Path(folder))
+    case = explain_case(ConceptModel(shared_encoder(backbone), bottleneck), groups or [], image, samples, seed)
+    pixels = safetensors.numpy.save({"view": case.view.copy(), "segments": case.segments.astype(np.int16)})
+    return json_bytes(case.data), pixels

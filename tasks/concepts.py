@@ -10,10 +10,12 @@ from cbmflow.concepts.questions import Question, Reply, parse, questions
 from cbmflow.concepts.sources import Concept, Llm, ask, pool
 from cbmflow.errors import UserError
 from cbmflow.files import json_bytes
+from cbmflow.logs import log
+from cbmflow.matrices import spans
 from cbmflow.params import ConceptParams
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
-from cbmflow.tasks.cache import File, log, step
+from cbmflow.tasks.cache import File, step
 from cbmflow.tasks.progress import progress
 
 
@@ -31,6 +33,10 @@ class RawConcepts(BaseModel):
     open_questions: int = 0
 
 
+def recorded_concepts(workspace: Workspace) -> File:
+    return File.store(workspace, "raw.json", (workspace.root / RAW_CONCEPTS).read_bytes())
+
+
 @step("concepts")
 def listed_concepts(workspace: Workspace, concepts: list[Concept]) -> File:
     return File.store(workspace, "raw.json", json_bytes(RawConcepts(source="file", concepts=concepts)))
@@ -41,8 +47,8 @@ def listed_concepts(workspace: Workspace, concepts: list[Concept]) -> File:
 )
 def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> File:
     asked = questions(classes, params.samples, params.domain, seed)
-    replies = _known_replies(workspace, llm, asked)
-    if new := [question for question in asked if question not in replies]:
+    replies, new = _progress(workspace, llm, asked)
+    if new:
         with progress(llm.key, len(new), "answers") as bar:
             for question, reply in ask(llm, new):
                 replies[question] = reply
@@ -62,6 +68,7 @@ def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params
             Database(workspace).add_answer(question.key(llm.key), replies[question])
         else:
             del replies[question]
+    Database(workspace).load_answers()
     for label in sorted(set(classes) - {label for concept in concepts for label in concept.classes}):
         log.warning("The LLM gave no concept for '%s'; that class will rely on the others' concepts.", label)
     answered = [question for question in asked if question in replies]
@@ -73,18 +80,27 @@ def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params
 def try_server(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> None:
     """Ask the first open question, if there is one, so that a rejected key is known before any other work."""
     asked = questions(classes, params.samples, params.domain, seed)
-    known = _known_replies(workspace, llm, asked)
-    if new := [question for question in asked if question not in known]:
+    if new := _progress(workspace, llm, asked)[1]:
         for question, reply in llm.answer(new[:1]):
             if parse(reply):
                 Database(workspace).add_answer(question.key(llm.key), reply)
 
 
-def _known_replies(workspace: Workspace, llm: Llm, asked: Sequence[Question]) -> dict[Question, Reply]:
-    """Earlier answers: in the store, or in the recorded concept set, which a clone has without the store."""
-    known = {}
+def _progress(
+    workspace: Workspace, llm: Llm, asked: Sequence[Question]
+) -> tuple[dict[Question, Reply], list[Question]]:
+    """The answers at hand, and the questions left to ask.
+
+    Answers lie in the store, or in the recorded concept set, which a clone has without the store. After an interruption
+    the questions fall into the same batches as before it, as a reply's rounding depends on its batch.
+    """
+    known, database = {}, Database(workspace)
     with suppress(FileNotFoundError, ValidationError):
         recorded = RawConcepts.model_validate_json((workspace.root / RAW_CONCEPTS).read_bytes())
         known = {answer.key: answer.reply for answer in recorded.answers}
-    known |= Database(workspace).answers()
-    return {question: known[key] for question in asked if (key := question.key(llm.key)) in known}
+    known |= database.answers()
+    unsettled = [question for question in asked if question.key(llm.key) not in known]
+    known |= database.pending_answers()
+    replies = {question: known[key] for question in asked if (key := question.key(llm.key)) in known}
+    batches = (unsettled[some] for some in spans(len(unsettled), llm.batch))
+    return replies, [question for batch in batches if not replies.keys() >= set(batch) for question in batch]

@@ -8,9 +8,11 @@ from pydantic import BaseModel
 from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.stores.database import Database, shard_bytes
+from cbmflow.files import sha256
+from cbmflow.stores.database import shard_bytes
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File, step
+from cbmflow.tasks.cluster import Cluster
 
 SHARD_SECONDS = 10.0
 
@@ -34,12 +36,23 @@ def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str], pend
         batches.append(batch)
         if time.monotonic() > deadline:
             break
-    vectors = np.concatenate(batches)
+    return _set_aside(workspace, spec, hashes, np.concatenate(batches))
+
+
+@step("embed")
+def embed_on_cluster(
+    workspace: Workspace, spec: EncoderSpec, hashes: list[str], images: ImageFiles, cluster: Cluster
+) -> Shard:
+    contents = [path.read_bytes() for path in map(images.file, hashes)]
+    return _set_aside(workspace, spec, hashes, cluster.call("embed-on-worker", embed_contents, spec, contents))
+
+
+def embed_contents(spec: EncoderSpec, contents: list[bytes]) -> np.ndarray:
+    return np.concatenate(list(shared_encoder(spec).embed_all(contents)))
+
+
+def _set_aside(workspace: Workspace, spec: EncoderSpec, hashes: list[str], vectors: np.ndarray) -> Shard:
     data = shard_bytes(spec.fingerprint, hashes[: len(vectors)], vectors)
-    return Shard(file=File.store(workspace, "shard.parquet", data), images=len(vectors))
-
-
-def load_shard(workspace: Workspace, shard: Shard) -> None:
-    """Move a finished shard into the database. Until that has worked, the cached task still holds it."""
-    Database(workspace).load_shard(shard.file.at(workspace))
-    shard.file.at(workspace).unlink()
+    return Shard(
+        file=File.write(workspace, workspace.pending / f"{sha256(data)[:16]}.parquet", data), images=len(vectors)
+    )

@@ -4,16 +4,18 @@ from pydantic import BaseModel
 
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.incoming import with_classes
+from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.listing import SPLITS, Listing
 from cbmflow.data.snapshot import READ_ERROR, Snapshot, check_readable
 from cbmflow.data.splits import assign, group_copies
 from cbmflow.errors import UserError
-from cbmflow.files import json_bytes
+from cbmflow.files import file_sha256, json_bytes
+from cbmflow.logs import log
 from cbmflow.params import DataParams
 from cbmflow.stores import versions
 from cbmflow.stores.workspace import LEDGER, Workspace
-from cbmflow.tasks.cache import File, log, step
+from cbmflow.tasks.cache import File, code_version, step
 from cbmflow.tasks.progress import progress
 
 
@@ -42,8 +44,10 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
     path, snapshot = workspace.root / LEDGER, workspace.snapshot
     stored = path.read_bytes() if path.exists() else versions.recorded_ledger(workspace.root)
     ledger = Ledger() if stored is None else Ledger.from_bytes(stored)
+    known = KnownFiles(workspace.cache / "known-files.json", listing, code_version())
     with progress("hashed", len(listing.files), "files") as bar:
-        seen, skipped = snapshot.take(listing, ledger, bar.update)
+        seen, skipped = snapshot.take(listing, ledger, bar.update, known)
+    known.save()
     check_readable(listing, seen, skipped)
     before = ledger.entries
     items, ledger = assign(seen, ledger, params, seed)
@@ -51,7 +55,26 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
         log.warning("Your folders move %d image(s) to another split than earlier versions had them in.", moved)
     dataset = Dataset(synthetic=params.path is None, images=items, skipped=skipped)
     snapshot.keep_only(item.sha256 for item in items)
+    recorded = File.write(workspace, path, ledger.to_bytes())
+    return _ingested(workspace, dataset, File.write(workspace, snapshot.manifest, json_bytes(dataset)), recorded)
 
+
+@step("ingest", "Checking the snapshot")
+def adopt_snapshot(workspace: Workspace, stamp: str) -> Ingested:
+    """The data as DVC has checked it out, in place of the user's folder."""
+    snapshot, paths = workspace.snapshot, (workspace.snapshot.manifest, workspace.root / LEDGER)
+    manifest, ledger = (File.write(workspace, path, path.read_bytes()) for path in paths)
+    dataset = manifest.read(workspace, Dataset)
+    for item in dataset.images:
+        if not (copy := snapshot.file(item.sha256)).is_file() or file_sha256(copy) != item.sha256:
+            raise UserError(
+                f"The snapshot's copy of {item.path} is missing or damaged. Restore it with: dvc pull --force"
+            )
+    snapshot.keep_only(item.sha256 for item in dataset.images)
+    return _ingested(workspace, dataset, manifest, ledger)
+
+
+def _ingested(workspace: Workspace, dataset: Dataset, manifest: File, ledger: File) -> Ingested:
     def split(name: str) -> Split:
         members = dataset.split(name)
         return Split(
@@ -60,11 +83,11 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
         )
 
     return Ingested(
-        ledger=File.write(workspace, path, ledger.to_bytes()),
-        manifest=File.write(workspace, snapshot.manifest, json_bytes(dataset)),
+        manifest=manifest,
+        ledger=ledger,
         splits={name: split(name) for name in SPLITS},
-        snapshot_stamp=snapshot.stamp(),
-        read_errors=any(file.reason.startswith(READ_ERROR) for file in skipped),
+        snapshot_stamp=workspace.snapshot.stamp(),
+        read_errors=any(file.reason.startswith(READ_ERROR) for file in dataset.skipped),
     )
 
 

@@ -1,21 +1,25 @@
 """Step 8: version the data and concepts, register the model, and put the results where users look."""
 
+from dataclasses import dataclass
+
 from pydantic import BaseModel
 
 from cbmflow import files
+from cbmflow.audit.gate import Ruling
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.data.dataset import Dataset
+from cbmflow.errors import CbmflowError
 from cbmflow.params import Params, render
 from cbmflow.stores import versions
 from cbmflow.stores.database import Database
-from cbmflow.stores.registry import CHALLENGER, CHAMPION, Entry, Registry
+from cbmflow.stores.promotions import ruling_tags
+from cbmflow.stores.registry import AUDIT, Entry, Registry
 from cbmflow.stores.workspace import FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT, Workspace
 from cbmflow.tasks.cache import File, code_version, step
 from cbmflow.tasks.cases import Prediction
 from cbmflow.tasks.head import Stored
 from cbmflow.tasks.report import Reported
 
-AUDIT = "audit/audit.json"
 BASELINES = "baselines"
 
 
@@ -25,11 +29,33 @@ class Versioned(BaseModel):
 
 
 class Registered(BaseModel):
-    name: str
-    identity: str
     version: int
-    new: bool
-    promoted: bool
+
+
+class Disturbed(CbmflowError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} keeps changing while the run uses it. Run again when nothing else writes to it.")
+        self.what = what
+
+
+@dataclass(frozen=True)
+class Seen:
+    """What the run started from, which is already in place for DVC to record."""
+
+    manifest: File
+    ledger: File
+    settings: str
+    snapshot_stamp: str
+
+    @property
+    def key(self) -> str:
+        return files.digest(self.manifest, self.ledger, self.settings)
+
+    def check(self, workspace: Workspace) -> None:
+        if settings_digest(workspace) != self.settings:
+            raise Disturbed(PARAMS)
+        if workspace.snapshot.stamp() != self.snapshot_stamp or not self.ledger.is_whole(workspace):
+            raise Disturbed("The snapshot")
 
 
 class Published(BaseModel):
@@ -39,73 +65,57 @@ class Published(BaseModel):
 
 
 def settings_digest(workspace: Workspace) -> str:
-    return files.digest([files.file_sha256(workspace.root / name) for name in (PARAMS, "dvc.yaml")])
+    return files.digest(
+        [files.file_sha256(path) for name in (PARAMS, "dvc.yaml") if (path := workspace.root / name).exists()]
+    )
 
 
 @step("version", "Versioning data and concepts", holds=lambda workspace, _: versions.is_cached(workspace.root))
-def version(
-    workspace: Workspace,
-    manifest: File,
-    ledger: File,
-    raw: File,
-    filtered: File,
-    metrics: dict[str, float],
-    settings: str,
-) -> Versioned:
-    """`manifest`, `ledger` and `settings` are already in place. They are arguments because dvc.lock records them."""
+def version(workspace: Workspace, seen: Seen, raw: File, filtered: File, metrics: dict[str, float]) -> Versioned:
     root = workspace.root
     written = {
         RAW_CONCEPTS: raw.copy_to(workspace, root / RAW_CONCEPTS),
         FILTERED_CONCEPTS: filtered.copy_to(workspace, root / FILTERED_CONCEPTS),
         METRICS: File.write(workspace, root / METRICS, files.json_bytes(metrics)),
     }
-    hashes = versions.record(root)
+    hashes = versions.record(root, lambda: seen.check(workspace))
     written["dvc.lock"] = File(path="dvc.lock", sha256=files.file_sha256(root / "dvc.lock"))
     names = {"data_version": SNAPSHOT, "raw_concept_version": RAW_CONCEPTS, "concept_version": FILTERED_CONCEPTS}
     return Versioned(versions={name: hashes[path] for name, path in names.items()}, files=written)
 
 
-def _still_registered(workspace: Workspace, done: Registered) -> bool:
-    registry = Registry(workspace, done.name)
-    return registry.find(done.identity) == done.version and CHAMPION in registry.aliases()
+def identity(model: Stored, measured: File, params: Params, versioned: Versioned) -> str:
+    """A version is one model with one audit on one data and concept version. None is registered twice."""
+    return files.digest(model.model_id, measured.sha256, params.audit, versioned.versions)
 
 
-@step("register", "Recording the model", holds=_still_registered)
+@step("register", "Recording the model", holds=lambda *_: False)
 def register(
     workspace: Workspace,
+    key: str,
     model: Stored,
     baselines: dict[str, File],
-    measured: File,
     metrics: dict[str, float],
     reported: Reported,
     versioned: Versioned,
+    ruling: Ruling | None,
     params: Params,
 ) -> Registered:
-    """A version is one model with one audit on one data and concept version. None is registered twice."""
-    registry = Registry(workspace, params.registry.name)
-    identity = files.digest(model.model_id, measured.sha256, params.audit, versioned.versions)
+    """For a model that the registry lacks, whatever the cache remembers."""
+    attached = {"audit/audit.html": reported.registry_page, AUDIT: reported.data, **versioned.files}
+    attached |= {f"{BASELINES}/{name}.safetensors": file for name, file in baselines.items()}
+    attached[PARAMS] = File.store(workspace, PARAMS, render(params.model_dump()))
     data = "synthetic" if params.data.path is None else "own"
-    number = registry.find(identity)
-    new = number is None
-    if number is None:
-        attached = {"audit/audit.html": reported.registry_page, AUDIT: reported.data, **versioned.files}
-        attached |= {f"{BASELINES}/{name}.safetensors": file for name, file in baselines.items()}
-        attached[PARAMS] = File.store(workspace, PARAMS, render(params.model_dump()))
-        entry = Entry(
-            key=identity,
-            model_folder=workspace.root / model.folder,
-            params=params.flat(),
-            metrics=metrics,
-            tags=versioned.versions | {"data": data, "model_id": model.model_id, "code_version": code_version()[:12]},
-            artifacts={name: file.at(workspace) for name, file in attached.items()},
-        )
-        number = registry.register(entry)
-    champion = registry.aliases().get(CHAMPION)
-    # A trial on the sample must not go on answering for the user's own images.
-    promoted = champion is None or (data == "own" and registry.tags(champion).get("data") == "synthetic")
-    if promoted or new:
-        registry.set_alias(CHAMPION if promoted else CHALLENGER, number)
-    return Registered(name=registry.name, identity=identity, version=number, new=new, promoted=promoted)
+    entry = Entry(
+        key=key,
+        model_folder=workspace.root / model.folder,
+        params=params.flat(),
+        metrics=metrics,
+        tags=versioned.versions | {"data": data, "model_id": model.model_id, "code_version": code_version()[:12]},
+        version_tags=ruling_tags(ruling) if ruling else {},
+        artifacts={name: file.at(workspace) for name, file in attached.items()},
+    )
+    return Registered(version=Registry(workspace, params.registry.name).register(entry))
 
 
 @step("publish", holds=lambda workspace, done: Database(workspace).described_run() == done.tables)

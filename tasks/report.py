@@ -1,11 +1,10 @@
-"""Add the lineage to an audit, and draw its pages."""
+"""Add its lineage, ruling and changes to an audit, and draw its pages."""
 
 from typing import Any
 
 import safetensors.numpy
 from pydantic import BaseModel
 
-from cbmflow.audit.lineage import Lineage
 from cbmflow.data.snapshot import ImageFiles
 from cbmflow.files import json_bytes
 from cbmflow.stores.workspace import Workspace
@@ -23,7 +22,7 @@ def report(
     workspace: Workspace,
     measured: File,
     pixels: list[File],
-    lineage: Lineage,
+    context: File,
     photos: bool,
     registry_photos: bool,
     images: ImageFiles,
@@ -31,7 +30,7 @@ def report(
     """`pixels` follows the audit's examples."""
     from cbmflow.report.pages import audit_page  # matplotlib is slow to import, and a cached run draws nothing
 
-    audit = measured.read(workspace, dict[str, Any]) | {"lineage": lineage.model_dump(mode="json")}
+    audit = measured.read(workspace, dict[str, Any]) | context.read(workspace, dict[str, Any])
     arrays = [safetensors.numpy.load_file(file.at(workspace)) for file in pixels]
 
     def page(shown: bool) -> File:

@@ -1,7 +1,13 @@
 """Errors that are shown as one message, without a traceback."""
 
 import difflib
-from collections.abc import Iterable
+import shutil
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+_NO_ROOM = ("No space left on device", "disk is full", "quota exceeded")
+_LEAST_FREE_BYTES = 2**20
 
 
 class CbmflowError(Exception):
@@ -16,6 +22,10 @@ class UserError(CbmflowError):
     exit_code = 2
 
 
+class FullDisk(CbmflowError):
+    pass
+
+
 def suggest(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the choice nearest to `word`, or nothing when none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
@@ -26,3 +36,24 @@ def check_format(found: object, known: int, what: str) -> None:
     """Refuse stored data in a format that this release cannot read, before anything writes to it."""
     if found not in range(1, known + 1):
         raise UserError(f"{what} has format {found}, and this cbmflow reads up to format {known}. Upgrade cbmflow.")
+
+
+def describe(error: BaseException) -> str:
+    return str(error) if isinstance(error, CbmflowError | OSError) else f"{type(error).__name__}: {error}"
+
+
+@contextmanager
+def naming_a_full_disk(workspace: Path) -> Iterator[None]:
+    """Each library fails in its own way when the disk is full, and some do not say why."""
+    try:
+        yield
+    except (UserError, FullDisk):
+        raise
+    except Exception as error:
+        full = workspace.exists() and shutil.disk_usage(workspace).free < _LEAST_FREE_BYTES
+        if not full and not any(words in str(error) for words in _NO_ROOM):
+            raise
+        raise FullDisk(
+            f"The disk is full: that of {workspace}, or of the temporary folder. Finished work is kept, so free some "
+            "space and run again. To see what the workspace can spare, use: cbmflow gc"
+        ) from error

@@ -2,11 +2,15 @@
 
 import hashlib
 import json
+import shutil
 import uuid
 from pathlib import Path
 from typing import Any
 
 from pydantic_core import to_jsonable_python
+
+PARTIAL = ".cbmflow-partial"
+"""Ends the name of a file or folder that is still being written."""
 
 
 def sha256(data: bytes) -> str:
@@ -32,9 +36,17 @@ def write(path: Path, data: bytes) -> None:
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}.partial")
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
         partial.write_bytes(data)
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def remove(path: Path) -> None:
+    """A file or a folder, if it is there. A link is removed, never followed."""
+    if path.is_dir() and not path.is_symlink():
+        shutil.rmtree(path)
+    else:
+        path.unlink(missing_ok=True)

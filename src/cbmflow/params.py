@@ -81,13 +81,34 @@ class AuditParams(Section):
     intended_use: str | None = None
 
 
+class PromotionParams(Section):
+    review: bool = False
+    margin: float = Field(default=0.01, ge=0, le=1)
+    class_drop: float = Field(default=0.3, ge=0, le=1)
+    relabelled: float = Field(default=0.2, ge=0, le=1)
+    min_images: int = Field(default=30, ge=1)
+
+
+class ScheduleParams(Section):
+    cron: str | None = None
+    timezone: str = "UTC"
+    audit_data: str | None = None
+    audit_cron: str | None = None
+
+
+class DaskParams(Section):
+    address: str | None = None
+    workers: int = Field(default=2, ge=1, le=256)
+    timeout: float = Field(default=120, gt=0)
+
+
 class RegistryParams(Section):
     name: str = Field(default="cbmflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
 
 
 class Params(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
-    runner: Literal["local"] = "local"
+    runner: Literal["local", "dask"] = "local"
     data: DataParams = DataParams()
     concepts: ConceptParams = ConceptParams()
     llm: LlmParams = LlmParams()
@@ -97,6 +118,9 @@ class Params(Section):
     layer: LayerParams = LayerParams()
     head: HeadParams = HeadParams()
     audit: AuditParams = AuditParams()
+    promotion: PromotionParams = PromotionParams()
+    schedule: ScheduleParams = ScheduleParams()
+    dask: DaskParams = DaskParams()
     registry: RegistryParams = RegistryParams()
 
     def flat(self) -> dict[str, Any]:

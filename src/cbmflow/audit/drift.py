@@ -32,14 +32,17 @@ class Shift:
         return max(self.low, -self.high)
 
 
-def shifts(bottleneck: Bottleneck, features: Matrix, trained_on: float) -> list[Shift]:
-    """The surest first. Activations are standardised on the training images, so a mean is itself the shift."""
+def shifts(bottleneck: Bottleneck, features: Matrix, trained_on: float, usual: np.ndarray | float = 0) -> list[Shift]:
+    """From the `usual` means, which `trained_on` images gave; the surest first.
+
+    Activations are standardised on the training images, so the means of all of those are 0.
+    """
     count, powers = features.shape[0], np.zeros((2, len(bottleneck.concepts)))
     for rows in spans(count, 2048):
         z = bottleneck.transform(features[rows]).astype(np.float64)
         powers += z.sum(axis=0), (z**2).sum(axis=0)
-    mean = powers[0] / count
-    variance = (powers[1] / count - mean**2).clip(min=0) / (count - 1) + 1 / trained_on
+    mean = powers[0] / count - usual
+    variance = (powers[1] / count - (powers[0] / count) ** 2).clip(min=0) / (count - 1) + 1 / trained_on
     margins = student.ppf(1 - 0.025 / len(mean), count - 1) * np.sqrt(variance)
     found = [
         Shift(name, value, value - margin, value + margin)
@@ -57,13 +60,27 @@ def expected(tested: Mapping[str, Accuracy], sizes: Mapping[str, int]) -> tuple[
     return float(shares @ values), float(np.linalg.norm(shares * margins))
 
 
-def findings(found: list[Shift], now: Accuracy | None, before: tuple[float, float] | None) -> Iterator[Finding]:
-    if moved := [shift for shift in found if abs(shift.value) >= _LARGE and shift.assured >= _SURELY]:
-        changes = (f"'{s.concept}' {'rose' if s.value > 0 else 'fell'} by {abs(s.value):.1f}" for s in moved[:3])
+def _notable(found: list[Shift]) -> str:
+    moved = [shift for shift in found if abs(shift.value) >= _LARGE and shift.assured >= _SURELY]
+    return ", ".join(f"'{s.concept}' {'rose' if s.value > 0 else 'fell'} by {abs(s.value):.1f}" for s in moved[:3])
+
+
+def update_findings(found: list[Shift], version: int | None) -> Iterator[Finding]:
+    if notable := _notable(found):
         yield Finding(
             "drift",
             "warning",
-            f"These images differ from the training images: {', '.join(changes)} standard deviations.",
+            f"The new images differ from version {version}'s of the same classes: {notable} standard deviations.",
+            "Check that they come from where you expect.",
+        )
+
+
+def findings(found: list[Shift], now: Accuracy | None, before: tuple[float, float] | None) -> Iterator[Finding]:
+    if notable := _notable(found):
+        yield Finding(
+            "drift",
+            "warning",
+            f"These images differ from the training images: {notable} standard deviations.",
             "If another mix of classes does not explain it, label some of these images and add them to the data.",
         )
     if now and before and (fall := before[0] - now.value - np.hypot(before[1], now.high - now.value)) > 0:

@@ -6,10 +6,30 @@ from cbmflow.cli.audit import audit
 from cbmflow.cli.concepts import concepts
 from cbmflow.cli.predict import explain, predict
 from cbmflow.cli.run import init, run
+from cbmflow.cli.services import schedule, serve, ui
+from cbmflow.cli.storage import gc, push, rebuild
+from cbmflow.cli.versions import diff, history, promote
 
 
 @click.group(
-    commands=[init, run, predict, explain, audit, concepts], context_settings={"help_option_names": ["-h", "--help"]}
+    commands=[
+        init,
+        run,
+        predict,
+        explain,
+        audit,
+        concepts,
+        history,
+        diff,
+        promote,
+        schedule,
+        serve,
+        ui,
+        push,
+        rebuild,
+        gc,
+    ],
+    context_settings={"help_option_names": ["-h", "--help"]},
 )
 @click.version_option(package_name="cbmflow")
 def main() -> None:

@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, finding_lines, model_option, photos_option
+from cbmflow.cli.common import Result, command, model_option, photos_option
 
 if TYPE_CHECKING:
     from cbmflow.stores.workspace import Workspace
@@ -28,17 +28,4 @@ def audit(workspace: Workspace, data: Path | None, model: str, strict: bool, no_
     from cbmflow.flows import launch
 
     outcome = launch.audit(workspace, data, model, photos=not no_photos)
-    metrics, accuracy = outcome.metrics, "unknown, as the images have no labels"
-    if outcome.accuracy is not None:
-        interval = f"{metrics['accuracy_low']:.1%} to {metrics['accuracy_high']:.1%}"
-        accuracy = f"{outcome.accuracy:.1%} on the {outcome.labelled} with a label (95% interval {interval})"
-    lines = [
-        "",
-        f"Audited {outcome.model} on {outcome.images} {'new' if data else 'test'} images.",
-        f"  Accuracy  {accuracy}",
-        f"  Report    {outcome.report}",
-        "",
-        f"{outcome.verdict.headline}.",
-        *finding_lines(outcome.findings),
-    ]
-    return Result(outcome, "\n".join(lines), _FAILED if strict and outcome.verdict.level == "critical" else 0)
+    return Result(outcome, f"\n{outcome.summary()}", _FAILED if strict and outcome.verdict.level == "critical" else 0)

@@ -3,23 +3,23 @@
 from __future__ import annotations
 
 import functools
-import logging
 import os
+import shlex
+import shutil
 import sys
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import click
 
-from cbmflow.errors import CbmflowError
+from cbmflow import logs
+from cbmflow.errors import CbmflowError, naming_a_full_disk
 
 if TYPE_CHECKING:
-    from cbmflow.audit.findings import Finding
+    from cbmflow.stores.registry import Registry
     from cbmflow.stores.workspace import Workspace
-
-log = logging.getLogger("cbmflow")
 
 # The libraries' own logs would bury ours, and Prefect's would print a traceback for a user's mistake.
 _ENVIRONMENT = {
@@ -48,8 +48,11 @@ class Result(NamedTuple):
     exit_code: int = 0
 
 
-def command(function: Callable[..., Result]) -> click.Command:
-    """Make a command of a function whose first argument is the workspace."""
+def command(function: Callable[..., Result | Iterator[Result]]) -> click.Command:
+    """Make a command of a function whose first argument is the workspace.
+
+    One that runs until it is stopped yields its result once it is ready.
+    """
 
     @click.command()
     @click.option("-w", "--workspace", "root", metavar="DIR", default=".", help="The workspace.  [default: .]")
@@ -61,25 +64,36 @@ def command(function: Callable[..., Result]) -> click.Command:
 
         for name, value in _ENVIRONMENT.items():
             os.environ.setdefault(name, value)
-        log.handlers = [logging.StreamHandler(sys.stderr)]
-        log.propagate = False
-        log.setLevel(logging.INFO)
+        logs.to_standard_error()
+        output, exit_code, printed = sys.stdout, 0, False
         try:
-            with redirect_stdout(sys.stderr):
-                data, text, exit_code = function(Workspace.at(root), **options)
+            with redirect_stdout(sys.stderr), naming_a_full_disk(Path(root).expanduser().resolve()):
+                results = function(Workspace.at(root), **options)
+                for result in [results] if isinstance(results, Result) else results:
+                    click.echo(json_bytes(result.data) if as_json else result.text, output, nl=not as_json)
+                    exit_code, printed = result.exit_code, True
         except (CbmflowError, OSError) as error:
             click.echo(f"Error: {error}", err=True)
-            if as_json:
+            if as_json and not printed:
                 click.echo(json_bytes({"error": str(error)}), nl=False)
-            sys.exit(getattr(error, "exit_code", 1))
-        click.echo(json_bytes(data) if as_json else text, nl=not as_json)
+            exit_code = getattr(error, "exit_code", 1)
         sys.exit(exit_code)
 
     return wrapped
 
 
-def finding_lines(findings: Sequence[Finding]) -> list[str]:
-    return [f"{finding.severity.capitalize()}: {finding.message} {finding.next_step}" for finding in findings]
+def to_type(workspace: Workspace, *words: str) -> str:
+    """A cbmflow command, as the user would have to type it here."""
+    program = "cbmflow" if shutil.which("cbmflow") else str(Path(sys.executable).with_name("cbmflow"))
+    where = [] if workspace.root == Path.cwd() else ["-w", str(workspace.root)]
+    here = f"{Path.cwd()}/"
+    return shlex.join(word.removeprefix(here) for word in (program, *words, *where))
+
+
+def registry_of(workspace: Workspace) -> Registry:
+    from cbmflow.stores.registry import Registry
+
+    return Registry(workspace, workspace.params_file().params().registry.name)
 
 
 @contextmanager
@@ -91,9 +105,7 @@ def model_folder(workspace: Workspace, reference: str) -> Iterator[tuple[Path, s
         yield path, str(path)
         return
 
-    from cbmflow.stores.registry import Registry
-
-    registry = Registry(workspace, workspace.params_file().params().registry.name)
+    registry = registry_of(workspace)
     version = registry.resolve(reference)
     with registry.download(version) as folder:
         yield folder, f"{registry.name}, version {version}"

@@ -10,8 +10,9 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, log, model_folder, model_option, photos_option
+from cbmflow.cli.common import Result, command, model_folder, model_option, photos_option
 from cbmflow.errors import UserError
+from cbmflow.logs import log
 
 if TYPE_CHECKING:
     from PIL import Image

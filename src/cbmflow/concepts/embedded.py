@@ -10,13 +10,14 @@ from cbmflow.concepts.questions import Question, Reply
 from cbmflow.errors import UserError
 
 DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
-_BATCH = 32
 _MAX_TOKENS = 48
 _TEMPERATURE = 0.7
 _TOP_K = 20
 
 
 class EmbeddedLlm:
+    batch = 32
+
     def __init__(self, model: str | None) -> None:
         self.model = model or DEFAULT_MODEL
         self.key = f"{self.model}, embedded"
@@ -44,8 +45,8 @@ class EmbeddedLlm:
         network = hub.pretrained(
             AutoModelForCausalLM.from_pretrained, self.model, dtype=torch.bfloat16 if half else torch.float32
         ).to(device)
-        for start in range(0, len(questions), _BATCH):
-            yield from complete(network, tokenizer, questions[start : start + _BATCH])
+        for start in range(0, len(questions), self.batch):
+            yield from complete(network, tokenizer, questions[start : start + self.batch])
 
 
 class _Decoder:

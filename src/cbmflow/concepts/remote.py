@@ -21,6 +21,8 @@ def configured() -> bool:
 
 
 class RemoteLlm:
+    batch = 1
+
     def __init__(self, params: LlmParams) -> None:
         self.params = params
         self.url = os.environ.get("OPENAI_BASE_URL") or _OPENAI

@@ -24,6 +24,8 @@ class Concept:
 class Llm(Protocol):
     key: str
     """Which model answers, and where."""
+    batch: int
+    """How many consecutive questions it works on together."""
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]: ...
 

@@ -5,6 +5,7 @@ import unicodedata
 from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
+from typing import NamedTuple
 
 from cbmflow.errors import UserError
 from cbmflow.files import digest
@@ -27,6 +28,14 @@ class Found:
     """Its column and row, if `file` is a Parquet file."""
 
 
+class Stamp(NamedTuple):
+    size: int
+    modified: int
+    changed: int
+    """Tools that preserve the size and the modification time still cannot set this."""
+    inode: int
+
+
 class Listing:
     """`key` changes when any of the files is added, removed, moved or written to."""
 
@@ -36,8 +45,8 @@ class Listing:
         """The reason for each path that is left out."""
         self.classes = sorted({found.label for found in files})
         self.empty = [name for name in class_folders if name not in self.classes]
-        stamps = {file: _stamp(file) for file in {found.file for found in files}}
-        self.key = digest([(found.path, stamps[found.file]) for found in files], stray, printable(str(root)))
+        self.stamps = {file: _stamp(file) for file in {found.file for found in files}}
+        self.key = digest([(found.path, self.stamps[found.file]) for found in files], stray, printable(str(root)))
 
     def check_sizes(self) -> None:
         counts = Counter(found.label for found in self.files)
@@ -49,13 +58,12 @@ class Listing:
                 )
 
 
-def _stamp(file: Path) -> tuple[int, ...]:
-    # Tools that preserve the size and the modification time still cannot set the change time.
+def _stamp(file: Path) -> Stamp | None:
     try:
         stat = file.stat()
     except OSError:
-        return ()
-    return stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino
+        return None
+    return Stamp(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
 
 def printable(name: str) -> str:

@@ -1,7 +1,6 @@
 """Run a network on the CPU through OpenVINO."""
 
 import io
-import logging
 import os
 import threading
 import warnings
@@ -14,9 +13,8 @@ import numpy as np
 import torch
 
 from cbmflow import files
+from cbmflow.logs import log
 from cbmflow.matrices import spans
-
-log = logging.getLogger("cbmflow")
 
 # Every batch is padded to this size, so that an image's embedding does not depend on its company.
 _BATCH = 8

@@ -1,7 +1,7 @@
 """Frozen image encoders."""
 
-import logging
 import os
+import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
@@ -17,8 +17,7 @@ from cbmflow.data.decode import ImageSource, decode
 from cbmflow.encoders import cpu
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
 from cbmflow.encoders.spec import EncoderSpec
-
-log = logging.getLogger("cbmflow")
+from cbmflow.logs import log
 
 COMPILE_FROM_IMAGES = 200_000
 _DECODERS = min(8, os.cpu_count() or 1)
@@ -148,12 +147,16 @@ class Encoder(torch.nn.Module):
 
 
 _encoders: dict[str, Encoder] = {}
+_loading = threading.Lock()
 
 
 def shared_encoder(spec: EncoderSpec) -> Encoder:
     """This process's one copy of an encoder. Its precisions share the PyTorch network."""
-    if spec.fingerprint not in _encoders:
-        _encoders[spec.fingerprint] = Encoder(spec, _shared_parts(spec))
+    with _loading:  # a Dask worker may have several threads
+        if spec.fingerprint not in _encoders:
+            encoder = Encoder(spec, _shared_parts(spec))
+            encoder.runtime()
+            _encoders[spec.fingerprint] = encoder
     return _encoders[spec.fingerprint]
 
 

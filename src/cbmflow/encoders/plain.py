@@ -1,6 +1,5 @@
 """Run a network through PyTorch: on a GPU, or on a CPU when it does not convert."""
 
-import logging
 from collections.abc import Callable, Sequence
 from contextlib import AbstractContextManager
 
@@ -8,8 +7,7 @@ import numpy as np
 import torch
 
 from cbmflow.errors import CbmflowError
-
-log = logging.getLogger("cbmflow")
+from cbmflow.logs import log
 
 
 def exact_convolutions() -> AbstractContextManager[None]:

@@ -15,6 +15,9 @@ from cbmflow.concepts.filters import FILTERS
 from cbmflow.report import charts
 from cbmflow.report.pictures import Pixels, case_pictures, thumbnail
 
+Locate = Callable[[str], Path | None]
+"""Finds an image by its content hash. A page that is given none has no photo."""
+
 _SMALL, _LARGE = 80, 168
 _LISTED = 48
 _BASELINES = {
@@ -41,8 +44,18 @@ def _pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict[str
     return case_pictures(case, pixels, photos) | curves
 
 
-def _thumbnails(audit: Mapping[str, Any], locate: Callable[[str], Path]) -> dict[str, str]:
-    """By content hash: each is in the page once, however often it is shown."""
+def _thumbnails(images: Mapping[str, int], locate: Locate | None) -> dict[str, str]:
+    """From the side of each content hash to its picture, which is in the page once, however often it is shown."""
+    paths = {sha256: path for sha256 in images if locate and (path := locate(sha256))}
+    with ThreadPoolExecutor(4) as pool:
+        return dict(zip(paths, pool.map(thumbnail, paths.values(), map(images.get, paths)), strict=True))
+
+
+def _flipped(changes: Mapping[str, Any] | None) -> dict[str, int]:
+    return {flip["image"]["sha256"]: _LARGE for flip in (changes["flips"][:_LISTED] if changes else [])}
+
+
+def _pictured(audit: Mapping[str, Any]) -> dict[str, int]:
     small = [image for profile in audit["profiles"] for image in profile["highest"] + profile["lowest"]]
     large = [image for shortcut in audit["shortcuts"]["found"][:_LISTED] for image in shortcut["examples"]]
     large += [suspect["image"] for suspect in (audit["labels"]["suspects"][:_LISTED] if audit["labels"] else [])]
@@ -50,13 +63,23 @@ def _thumbnails(audit: Mapping[str, Any], locate: Callable[[str], Path]) -> dict
         pair[side] for pairs in audit["copies"].values() for pair in pairs[:_LISTED] for side in ("image", "other")
     ]
     sides = {image["sha256"]: side for images, side in ((small, _SMALL), (large, _LARGE)) for image in images}
-    with ThreadPoolExecutor(4) as pool:
-        return dict(zip(sides, pool.map(thumbnail, map(locate, sides), sides.values()), strict=True))
+    return sides | _flipped(audit["changes"])
 
 
-def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Callable[[str], Path] | None) -> bytes:
-    """`pixels` follows the examples. `locate` finds an image by its hash; without it, the page has no photo."""
+def _scripted(template: str, **values: Any) -> bytes:
     script = (resources.files("cbmflow.report.templates") / "audit.js").read_text(encoding="utf-8")
+    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
+    page = _templates.get_template(template).render(script=script, script_hash=script_hash, listed=_LISTED, **values)
+    return page.encode()
+
+
+def changes_page(changes: Mapping[str, Any], locate: Locate | None) -> bytes:
+    return _scripted("diff.html", changes=changes, thumbnails=_thumbnails(_flipped(changes), locate))
+
+
+def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locate | None) -> bytes:
+    """`pixels` follows the examples."""
+    audit = {"gate": None, "changes": None, **audit}
     photos, names = locate is not None, {name: title for name, (title, _) in _BASELINES.items()}
     with charts.styled():
         drawn = {
@@ -65,21 +88,19 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Calla
             "calibration": charts.calibration(audit["calibration"]["bins"]) if audit["calibration"] else None,
             "dependence": list(map(charts.dependence, audit["dependence"])),
         }
-    page = _templates.get_template("audit.html").render(
+    thumbnails = _thumbnails(_pictured(audit), locate)
+    return _scripted(
+        "audit.html",
         audit=audit,
         drawn=drawn,
         photos=photos,
-        thumbnails=_thumbnails(audit, locate) if locate else {},
-        listed=_LISTED,
+        thumbnails=thumbnails,
         baselines=_BASELINES,
         reasons=FILTERS,
-        script=script,
-        script_hash=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
     )
-    return page.encode()
 
 
 def case_page(case: Mapping[str, Any], pixels: Pixels, model: str, photos: bool) -> bytes:
     with charts.styled():
         pictures = _pictures(case, pixels, photos)
-    return _templates.get_template("case.html").render(case=case, pictures=pictures, model=model).encode()
+    return _templates.get_template("case.html").render(case=case, pictures=pictures, model=model, script=None).encode()

@@ -1,10 +1,12 @@
 """DuckDB: embeddings, LLM answers, and the tables that describe the latest run."""
 
+import json
+import shutil
 import tempfile
 import time
 from collections import defaultdict
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from collections.abc import Collection, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -13,6 +15,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cbmflow import files
 from cbmflow.concepts.questions import Reply
 from cbmflow.errors import CbmflowError, check_format
 from cbmflow.stores.spool import Spool
@@ -20,6 +23,8 @@ from cbmflow.stores.workspace import Workspace
 
 FORMAT = 1
 _WAIT_SECONDS = 30
+_QUIET = "SET enable_progress_bar = false"  # it would print to standard output
+_UNNEEDED = "sha256 NOT IN (FROM images_needed) OR encoder NOT IN (FROM encoders_needed)"
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
 # By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
 _READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
@@ -48,17 +53,19 @@ def shard_bytes(encoder: str, hashes: Sequence[str], vectors: np.ndarray) -> byt
 
 
 class Database:
-    """Each call opens the file briefly, since one writer shuts every other process out."""
+    """A writer shuts every other process out of a DuckDB file, so a change is made to a copy, which then takes the
+    file's place. Readers never wait or fail, and a crash leaves the file as it was.
+
+    Finished shards and answers wait in `pending`, to go in together. Only the holder of the workspace's lock writes.
+    """
 
     def __init__(self, workspace: Workspace) -> None:
-        self.path = workspace.private / "store.duckdb"
+        self.path, self.pending = workspace.store, workspace.pending
+        self._log = self.path.with_suffix(".duckdb.wal")
         if not self.path.exists():
-            partial = self.path.with_suffix(".partial")
-            partial.unlink(missing_ok=True)
-            with duckdb.connect(partial) as connection:
+            with self._replacement() as fresh, duckdb.connect(fresh) as connection:
                 connection.execute(_SCHEMA)
-            self.path.with_suffix(".duckdb.wal").unlink(missing_ok=True)
-            partial.replace(self.path)
+                self._log.unlink(missing_ok=True)
         check_format(int(self._meta("format") or 0), FORMAT, str(self.path))
 
     @contextmanager
@@ -72,11 +79,31 @@ class Database:
                 if "lock" not in str(error).lower().replace("block", ""):
                     raise CbmflowError(f"Cannot open {self.path} ({error}). Delete it to have it rebuilt.") from None
                 if time.monotonic() > deadline:
-                    raise CbmflowError(f"Another program holds {self.path} open. Close it and run again.") from None
+                    raise CbmflowError(
+                        f"Another program holds {self.path} open for writing. Close it, or open it read-only."
+                    ) from None
                 time.sleep(0.2)
         with connection:
-            connection.execute("SET enable_progress_bar = false")  # it would print to standard output
+            connection.execute(_QUIET)
             yield connection
+
+    @contextmanager
+    def _replacement(self) -> Iterator[Path]:
+        with tempfile.TemporaryDirectory(files.PARTIAL, ".", self.path.parent) as folder:
+            yield Path(folder, "next.duckdb")
+            Path(folder, "next.duckdb").replace(self.path)
+
+    @contextmanager
+    def _changing(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        if self._log.exists():  # a program that wrote to the file in place was killed
+            with self._open(write=True) as connection:
+                connection.execute("CHECKPOINT")
+        with self._open(), self._replacement() as copy:
+            shutil.copy(self.path, copy)
+            with duckdb.connect(copy, config=_WRITING) as connection:
+                connection.execute(_QUIET)
+                yield connection
+                connection.execute("CHECKPOINT")  # closing would do it too, but would hide a failure
 
     def _meta(self, key: str) -> str | None:
         with self._open() as connection:
@@ -89,10 +116,16 @@ class Database:
             rows = connection.execute("SELECT sha256 FROM embeddings WHERE encoder = ?", [encoder]).fetchall()
         return sorted(set(hashes) - {sha256 for (sha256,) in rows})
 
-    def load_shard(self, path: Path) -> None:
-        with self._open(write=True) as connection, path.open("rb") as file:
-            connection.register("shard", pq.read_table(file))
-            connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
+    def load_shards(self) -> None:
+        if not (shards := sorted(self.pending.glob("*.parquet"))):
+            return
+        with self._changing() as connection:
+            for path in shards:
+                with path.open("rb") as file, suppress(pa.ArrowInvalid):  # a power cut may leave one empty
+                    connection.register("shard", pq.read_table(file))
+                    connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
+        for path in shards:
+            path.unlink()
 
     def has_any(self, encoder: str) -> bool:
         with self._open() as connection:
@@ -127,20 +160,58 @@ class Database:
             rows = connection.execute("SELECT key, text, cut_off FROM answers").fetchall()
         return {key: Reply(text, cut_off) for key, text, cut_off in rows}
 
+    def pending_answers(self) -> dict[str, Reply]:
+        found = {}
+        for path in self.pending.glob("*.answer"):
+            with suppress(ValueError):
+                found[path.stem] = Reply(*json.loads(path.read_bytes()))
+        return found
+
     def add_answer(self, key: str, reply: Reply) -> None:
-        with self._open(write=True) as connection:
-            connection.execute("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", [key, reply.text, reply.cut_off])
+        files.write(self.pending / f"{key}.answer", json.dumps([reply.text, reply.cut_off]).encode())
+
+    def load_answers(self) -> None:
+        if rows := [(key, reply.text, reply.cut_off) for key, reply in self.pending_answers().items()]:
+            with self._changing() as connection:
+                connection.begin().executemany("INSERT OR REPLACE INTO answers VALUES (?, ?, ?)", rows).commit()
+        for path in self.pending.glob("*.answer"):
+            path.unlink()
 
     def described_run(self) -> str | None:
         return self._meta("run")
 
     def describe_run(self, key: str, version: int, tables: Mapping[str, list[dict[str, Any]]]) -> None:
         """Replace the rows of `images` and `concepts`, and those of `predictions` for this version, all or nothing."""
-        with self._open(write=True) as connection:
-            connection.execute("BEGIN; DELETE FROM images; DELETE FROM concepts")
+        with self._changing() as connection:
+            connection.execute("DELETE FROM images; DELETE FROM concepts")
             connection.execute("DELETE FROM predictions WHERE version = ?", [version])
             for name in ("images", "concepts", "predictions"):
                 connection.register("new_rows", pa.Table.from_pylist(tables[name]))
                 connection.execute(f"INSERT INTO {name} BY NAME SELECT * FROM new_rows")
             connection.execute("INSERT OR REPLACE INTO meta VALUES ('run', ?)", [key])
-            connection.execute("COMMIT")
+
+    def unneeded(self, hashes: Collection[str], encoders: Collection[str] | None) -> tuple[int, int]:
+        """The count and bytes of the embeddings of other images than these, or by other encoders, if any are named."""
+        with self._open() as connection:
+            _name_needed(connection, hashes, encoders)
+            query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM embeddings WHERE {_UNNEEDED}"
+            return connection.sql(query).fetchall()[0]
+
+    def drop_unneeded(self, hashes: Collection[str], encoders: Collection[str] | None) -> None:
+        with self._changing() as connection:
+            _name_needed(connection, hashes, encoders)
+            connection.execute(f"DELETE FROM embeddings WHERE {_UNNEEDED}")
+        # Only a fresh file gives the space back.
+        with self._replacement() as fresh, duckdb.connect(fresh, config=_WRITING) as connection:
+            literal = duckdb.ConstantExpression(str(self.path))
+            connection.execute(f"{_QUIET}; ATTACH {literal} AS old (READ_ONLY); COPY FROM DATABASE old TO next")
+            connection.execute("CHECKPOINT")
+
+
+def _name_needed(
+    connection: duckdb.DuckDBPyConnection, hashes: Collection[str], encoders: Collection[str] | None
+) -> None:
+    if encoders is None:
+        encoders = [encoder for (encoder,) in connection.sql("SELECT DISTINCT encoder FROM embeddings").fetchall()]
+    for name, values in (("images_needed", hashes), ("encoders_needed", encoders)):
+        connection.register(name, pa.table({"value": pa.array(list(values), pa.string())}))

@@ -2,21 +2,32 @@
 
 import shutil
 import subprocess
+import tempfile
 from collections.abc import Sequence
 from pathlib import Path
 
 from cbmflow.errors import CbmflowError, UserError
+from cbmflow.files import PARTIAL
 
 _IDENTITY = {"user.name": "cbmflow", "user.email": "cbmflow@localhost"}
 
 
-def _git(root: Path, *arguments: str, check: bool = True) -> bool:
+def _run(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     if not shutil.which("git"):
         raise UserError("git is not installed, and DVC needs it to keep versions. Install git and run again.")
-    done = subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+
+
+def _git(root: Path, *arguments: str, check: bool = True) -> bool:
+    done = _run(root, *arguments)
     if check and done.returncode:
         raise CbmflowError(f"git failed in {root}: {(done.stderr or done.stdout).strip()}")
     return done.returncode == 0
+
+
+def identity(root: Path) -> str:
+    """The user's name and address, as far as git knows them."""
+    return " ".join(filter(None, (_run(root, "config", key).stdout.strip() for key in _IDENTITY)))
 
 
 def covers(root: Path) -> bool:
@@ -29,7 +40,17 @@ def ignores(root: Path, path: str) -> bool:
 
 
 def init(root: Path) -> None:
-    _git(root, "init", "--quiet")
+    """All or nothing: git would pass over half a repository, and use one further up."""
+    with tempfile.TemporaryDirectory(PARTIAL, ".", root) as scratch:
+        _git(Path(scratch), "init", "--quiet")
+        Path(scratch, ".git").rename(root / ".git")
+
+
+def unlock(root: Path) -> None:
+    """Remove the locks of a commit that was killed."""
+    for pattern in ("*.lock", "refs/heads/**/*.lock"):
+        for lock in (root / ".git").glob(pattern):
+            lock.unlink(missing_ok=True)
 
 
 def commit(root: Path, paths: Sequence[str], message: str) -> None:

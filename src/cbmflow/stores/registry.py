@@ -7,14 +7,16 @@ import sqlite3
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager
+from contextlib import closing, contextmanager, nullcontext
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
 from urllib.parse import urlsplit
 
 import mlflow
+from filelock import FileLock
 from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
@@ -23,11 +25,13 @@ from sqlalchemy import URL
 
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.model import ConceptModel
+from cbmflow.params import RegistryParams
 from cbmflow.stores.workspace import Workspace
 
 CHAMPION = "champion"
 CHALLENGER = "challenger"
-_KEY_TAG = "cbmflow_key"
+AUDIT = "audit/audit.json"
+KEY_TAG = "cbmflow_key"
 _REQUIREMENTS = (
     "torch",
     "torchvision",
@@ -60,7 +64,16 @@ class Entry:
     params: Mapping[str, Any]
     metrics: Mapping[str, float]
     tags: Mapping[str, str]
+    version_tags: Mapping[str, str]
+    """Those that may change later, which the run therefore does not get."""
     artifacts: Mapping[str, Path]
+
+
+@dataclass(frozen=True)
+class Listed:
+    version: int
+    created: datetime
+    tags: dict[str, str]
 
 
 class Registry:
@@ -70,6 +83,7 @@ class Registry:
         self.name = name
         self.folder = workspace.private / "mlflow"
         self.external = os.environ.get("MLFLOW_TRACKING_URI")
+        self.is_own = not self.external and name == RegistryParams().name
         database = self.folder / "mlflow.db"
         self.uri = self.external or URL.create("sqlite", database=str(database)).render_as_string()
         self._artifacts = None if self.external else (self.folder / "artifacts").as_uri()
@@ -78,10 +92,22 @@ class Registry:
         if self._artifacts:
             workspace.require()
             self.folder.mkdir(parents=True, exist_ok=True)
-        with self._errors():
+        with self._errors(), nullcontext() if self.external else self._whole(database):
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             if self._artifacts:
                 self._follow_move(database, self._artifacts)
+
+    @contextmanager
+    def _whole(self, database: Path) -> Iterator[None]:
+        """MLflow makes its tables in many steps, and cannot go on from half of them."""
+        making = self.folder / "making"
+        with FileLock(self.folder / "open.lock"):
+            if making.exists() or not database.exists():
+                making.touch()
+                for leftover in self.folder.glob(f"{database.name}*"):
+                    leftover.unlink()
+            yield
+            making.unlink(missing_ok=True)
 
     def _follow_move(self, database: Path, artifacts: str) -> None:
         experiment = self.client.get_experiment_by_name(self.name)
@@ -116,10 +142,17 @@ class Registry:
         with self._errors():
             return list(self.client.search_model_versions(f"name = '{self.name}'"))
 
+    def listed(self) -> list[Listed]:
+        """Oldest first."""
+        return [
+            Listed(int(entry.version), datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC), dict(entry.tags))
+            for entry in sorted(self._versions(), key=lambda entry: int(entry.version))
+        ]
+
     def find(self, key: str) -> int | None:
         """The version registered under `key`, if its model is still whole."""
         for version in self._versions():
-            if version.tags.get(_KEY_TAG) == key and self._is_whole(version):
+            if version.tags.get(KEY_TAG) == key and self._is_whole(version):
                 return int(version.version)
         return None
 
@@ -142,6 +175,14 @@ class Registry:
         with self._errors():
             return dict(self.client.get_model_version(self.name, str(version)).tags)
 
+    def metrics(self, version: int) -> dict[str, float]:
+        with self._errors():
+            return dict(self.client.get_run(self.client.get_model_version(self.name, str(version)).run_id).data.metrics)
+
+    def set_tag(self, version: int, key: str, value: str) -> None:
+        with self._errors():
+            self.client.set_model_version_tag(self.name, str(version), key, value)
+
     def set_alias(self, alias: str, version: int) -> None:
         with self._errors():
             self.client.set_registered_model_alias(self.name, alias, str(version))
@@ -154,6 +195,9 @@ class Registry:
             experiment_id = (
                 experiment.experiment_id if experiment else self.client.create_experiment(self.name, self._artifacts)
             )
+            if not self.external:  # only this run can be logging, so any other was killed
+                for killed in self.client.search_runs([experiment_id], "status = 'RUNNING' and tags.model_id != ''"):
+                    self.client.set_terminated(killed.info.run_id, "KILLED")
             model, source = Path(scratch, "model"), Path(scratch, "source")
             shutil.copytree(entry.model_folder, model)
             shutil.copytree(Path(__file__).parents[1], source / "cbmflow", ignore=shutil.ignore_patterns("__pycache__"))
@@ -173,7 +217,7 @@ class Registry:
                 )
             if not self.client.search_registered_models(f"name = '{self.name}'"):
                 self.client.create_registered_model(self.name)
-            tags = {**entry.tags, _KEY_TAG: entry.key}
+            tags = {**entry.tags, **entry.version_tags, KEY_TAG: entry.key}
             version = self.client.create_model_version(
                 self.name, logged.model_uri, run.info.run_id, tags, model_id=logged.model_id
             )
@@ -213,6 +257,8 @@ class Registry:
         if not versions:
             raise UserError(f"No model is registered as '{self.name}' yet. Train one with: cbmflow run DATA")
         version = int(reference) if reference.isdecimal() else aliases.get(reference.removeprefix("@"))
+        if version is None and reference.removeprefix("@") == CHAMPION:
+            raise UserError(f"No version is the champion yet. Approve one, as in: cbmflow promote {versions[-1]}")
         if version is None or version not in versions:
             choices = ", ".join([*sorted(aliases), *map(str, versions)])
             raise UserError(f"There is no model '{reference}'. Give a model folder, or one of: {choices}.")

@@ -1,7 +1,7 @@
 """DVC: versions of the snapshot, the ledger and the concept sets."""
 
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
@@ -10,7 +10,7 @@ from ruamel.yaml import YAML, YAMLError
 
 from cbmflow import files
 from cbmflow.errors import CbmflowError, UserError
-from cbmflow.params import render
+from cbmflow.params import parse, render
 from cbmflow.stores.workspace import DVC_CONFIG, LEDGER, METRICS, PARAMS, VERSIONED
 
 STAGE = "cbmflow"
@@ -41,30 +41,59 @@ def init(root: Path) -> None:
 
 
 @contextmanager
-def _stage(root: Path) -> Iterator[Any]:
+def project(root: Path) -> Iterator[Any]:
+    """DVC's ``Repo``. Its lock waits for another DVC command to end, such as a long push."""
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
-    logging.getLogger("dvc").setLevel(logging.WARNING)  # importing DVC turns its chatter on
+    logging.getLogger("dvc").setLevel(logging.CRITICAL)  # importing DVC turns its chatter on
     try:
-        with Repo(str(root)) as repo, repo.lock:
-            yield repo.stage.load_one(str(root / "dvc.yaml"), STAGE)
+        with Repo(str(root), _wait_for_lock=True) as repo:
+            yield repo
     except DvcException as error:
-        raise CbmflowError(f"DVC failed in {root}: {error}") from None
+        raise CbmflowError(f"DVC failed in {root}: {error}") from error
 
 
-def record(root: Path) -> dict[str, str]:
+@contextmanager
+def _stage(root: Path) -> Iterator[Any]:
+    with project(root) as repo:
+        yield repo.stage.load_one(str(root / "dvc.yaml"), STAGE)
+
+
+def record(root: Path, check: Callable[[], object]) -> dict[str, str]:
     """Put the stage's outputs in DVC's cache and write dvc.lock. Returns each output's hash.
 
-    ``Repo.commit`` is refused while ``dvc repro`` runs the stage. These steps of it are not, so both routes can commit
-    a complete dvc.lock.
+    `check` raises if the files are not those that the run used. ``Repo.commit`` is refused while ``dvc repro`` runs the
+    stage, and DVC's own way of writing dvc.lock can leave half of it.
     """
-    with _stage(root) as stage:
+    from dvc.stage.serialize import to_lockfile
+    from dvc.utils.serialize import dumps_yaml, parse_yaml_for_update
+
+    path = root / "dvc.lock"
+    with _stage(root) as stage, stage.repo.lock:
+        check()
         stage.save(run_cache=False)
         for out in stage.outs:
             out.commit(relink=False)
-        stage.dump(update_pipeline=False)
+        check()
+        if any(out.use_cache and out.changed_cache() for out in stage.outs):  # DVC only logs a copy that failed
+            raise CbmflowError(
+                f"DVC could not copy the data to {stage.repo.cache.local.path}. Check that its disk is not full and "
+                "that it can be written to, and run again."
+            )
+        lock = parse_yaml_for_update(path.read_text("utf-8") if path.exists() else "", path) or {"schema": "2.0"}
+        lock.setdefault("stages", {}).update(to_lockfile(stage))
+        files.write(path, dumps_yaml(lock).encode())
         return {out.def_path: out.hash_info.value for out in stage.outs}
+
+
+def locked_stage(lock: bytes) -> dict[str, Any]:
+    """What a dvc.lock says of the stage: its `params`, and the hash of each of its `outs`."""
+    stage = parse(lock).get("stages", {}).get(STAGE, {})
+    return {
+        "params": stage.get("params", {}).get(PARAMS, {}),
+        "outs": {out["path"]: out["md5"] for out in stage.get("outs", []) if out["path"] in VERSIONED},
+    }
 
 
 def is_cached(root: Path) -> bool:
@@ -89,15 +118,18 @@ def recorded_ledger(root: Path) -> bytes | None:
         return Path(out.cache_path).read_bytes()
 
 
-def cached_folder(root: Path, version: str) -> dict[str, Path] | None:
-    """Where DVC's cache keeps each file of a version of a folder, by the file's name. None unless it has them all."""
+def cached_files(root: Path, version: str) -> dict[str, Path]:
+    """Where DVC's cache would keep each file of a version of a folder, by the file's name, if it knows the version."""
+    with project(root) as repo:
+        cache = repo.cache.local
+        return {Path(name).name: Path(cache.oid_to_path(md5)) for name, md5 in folder_contents(cache, version).items()}
+
+
+def folder_contents(cache: Any, version: str) -> dict[str, str]:
+    """The hash of each file, by its path in the folder."""
     from dvc_data.hashfile.hash_info import HashInfo
     from dvc_data.hashfile.tree import Tree
 
-    with _stage(root) as stage:
-        cache = stage.repo.cache.local
-        if not Path(cache.oid_to_path(version)).exists():
-            return None
-        tree = Tree.load(cache, HashInfo("md5", version))
-        held = {parts[-1]: Path(cache.oid_to_path(info.value)) for parts, _, info in tree}
-    return held if all(path.exists() for path in held.values()) else None
+    if not version.endswith(".dir") or not cache.exists(version):
+        return {}
+    return {"/".join(parts): info.value for parts, _, info in Tree.load(cache, HashInfo("md5", version))}

@@ -14,6 +14,7 @@ from pydantic import BaseModel
 from cbmflow import files
 from cbmflow.data.snapshot import Snapshot
 from cbmflow.errors import CbmflowError, UserError, check_format
+from cbmflow.logs import log
 from cbmflow.params import ParamsFile
 from cbmflow.stores import git
 
@@ -26,6 +27,7 @@ LEDGER = "ledger.json"
 RAW_CONCEPTS = "concepts/raw.json"
 FILTERED_CONCEPTS = "concepts/filtered.json"
 METRICS = "metrics.json"
+RECIPES = "versions"
 VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
 """What DVC keeps."""
 DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
@@ -39,6 +41,7 @@ _COMMITTED = (
     ".dvcignore",
     ".dvc/.gitignore",
 )
+_RECIPE_FILES = f"{RECIPES}/v[0-9]*-*.json"
 
 
 class Frozen(BaseModel):
@@ -81,11 +84,27 @@ class Workspace:
         return self.private / "cache"
 
     @property
+    def store(self) -> Path:
+        return self.private / "store.duckdb"
+
+    @property
+    def pending(self) -> Path:
+        """Finished shards and answers that are not yet in the store."""
+        return self.private / "pending"
+
+    @property
     def snapshot(self) -> Snapshot:
         return Snapshot(self.root / SNAPSHOT)
 
     def params_file(self) -> ParamsFile:
         return ParamsFile(self.root / PARAMS)
+
+    def recipes(self) -> list[Path]:
+        return sorted(self.root.glob(_RECIPE_FILES))
+
+    def report_name(self, own_registry: bool, recipe: str) -> str:
+        """Another registry counts its versions from 1 again, and its reports must not replace the workspace's."""
+        return recipe.partition("-")[0] if own_registry else recipe
 
     def reports(self, name: str) -> Path:
         """A folder for pages that show the user's images, which git therefore ignores."""
@@ -108,7 +127,9 @@ class Workspace:
                 f"The workspace {self.root} lies in the data folder {data}, which cbmflow never writes to. Choose "
                 "another place with -w, as in -w ../my-workspace."
             )
-        if data.is_relative_to(self.snapshot.root) or data in (self.root / "reports", self.root / "concepts"):
+        if data.is_relative_to(self.snapshot.root) or data in [
+            self.root / name for name in ("reports", "concepts", RECIPES)
+        ]:
             raise UserError(
                 f"cbmflow writes to {data}. Move the images elsewhere, or choose another workspace with -w."
             )
@@ -142,7 +163,7 @@ class Workspace:
 
     def _claim(self) -> None:
         taken = [path for name in (*VERSIONED, METRICS, "reports/v[0-9]*") for path in self.root.glob(name)]
-        taken += [path for name in ("concepts", "reports") if (path := self.root / name).is_file()]
+        taken += [path for name in ("concepts", "reports", RECIPES) if (path := self.root / name).is_file()]
         if taken:
             raise UserError(
                 f"A workspace here would overwrite {taken[0]}. Move that, or choose another folder with -w."
@@ -164,8 +185,11 @@ class Workspace:
             raise UserError(f"{self.root / MARKER} is damaged. Restore it with: git checkout -- {MARKER}") from None
         return marker
 
+    def encoders(self) -> dict[str, Frozen]:
+        return dict(self._marker()["encoders"])
+
     def frozen(self, key: str) -> Frozen | None:
-        return self._marker()["encoders"].get(key)
+        return self.encoders().get(key)
 
     def freeze(self, key: str, entry: Frozen) -> None:
         marker = self._marker()
@@ -177,20 +201,43 @@ class Workspace:
         if self._marker().get("commits") and (self.root / ".git").exists():
             # Once the user has changed DVC's settings, they may hold a remote's password.
             untouched = (self.root / ".dvc" / "config").read_bytes() == DVC_CONFIG
-            git.commit(self.root, [*_COMMITTED, ".dvc/config"] if untouched else _COMMITTED, message)
+            recipes = [path.relative_to(self.root).as_posix() for path in self.recipes()]
+            committing = self.private / "committing"
+            if committing.exists():
+                git.unlock(self.root)
+            committing.touch()
+            try:
+                git.commit(self.root, [*_COMMITTED, *recipes, *[".dvc/config"] * untouched], message)
+            except CbmflowError:  # git has ended by itself, and has left no lock
+                committing.unlink()
+                raise
+            committing.unlink()
 
     @contextmanager
-    def locked(self) -> Iterator[None]:
+    def locked(self, wait: bool = False) -> Iterator[None]:
         """Keep other runs out. The system releases the lock when its holder dies, so it is never stale."""
-        lock = FileLock(self.private / "run.lock")
+        lock, unfinished = FileLock(self.private / "run.lock"), self.private / "unfinished"
         try:
             lock.acquire(timeout=0)
         except Timeout:
-            raise CbmflowError(f"Another run is using {self.root}. Run again when it has ended.") from None
+            if not wait:
+                raise CbmflowError(f"Another run is using {self.root}. Run again when it has ended.") from None
+            log.info("Waiting for another run to end")
+            lock.acquire(poll_interval=1)
         try:
+            if unfinished.exists():
+                self._sweep()
+            unfinished.touch()
             yield
+            unfinished.unlink()
         finally:
             lock.release()
+
+    def _sweep(self) -> None:
+        """Remove what a killed run had half written."""
+        for folder in (".", "concepts", RECIPES, "reports/v*", "reports/audit-*", ".dvc", ".cbmflow/**"):
+            for path in list(self.root.glob(f"{folder}/.*{files.PARTIAL}")):
+                files.remove(path)
 
 
 def as_model_folder(reference: str) -> Path | None:

@@ -1,0 +1,65 @@
+"""Decide what a run's model is: a version that the registry has already, or a challenger for the gate."""
+
+from dataclasses import dataclass
+from typing import Any
+
+from cbmflow.audit import gate
+from cbmflow.audit.gate import Check, Ruling
+from cbmflow.audit.versions import Version
+from cbmflow.errors import CbmflowError
+from cbmflow.logs import log
+from cbmflow.params import PromotionParams
+from cbmflow.stores.promotions import Promotions
+from cbmflow.stores.shelf import Shelf
+from cbmflow.tasks import compare
+
+
+@dataclass(frozen=True)
+class Judged:
+    ruling: Ruling | None
+    changes: dict[str, Any] | None
+    open: bool
+    """Whether the ruling has yet to be carried out and announced."""
+
+
+def judge(new: Version, promotions: Promotions, shelf: Shelf, params: PromotionParams) -> Judged:
+    """`new` has a number if it is registered.
+
+    A version is judged once, and again only if the gate's settings change before it has ever been the champion or been
+    followed by another. So no later run undoes a rollback.
+    """
+    if new.number is None:
+        return _challenge(new, promotions, shelf, params)
+    standings, changes = promotions.standings(), shelf.record(new.number)[0].get("changes")
+    standing = standings[new.number]
+    if standing.has_served or new.number < max(standings) or (standing.gate and standing.gate.settings == params):
+        return Judged(standing.gate, changes, open=bool(standing.gate) and not standing.announced)
+    ruling = _challenge(new, promotions, shelf, params).ruling
+    assert ruling
+    promotions.record(new.number, ruling)
+    return Judged(ruling, changes, open=True)
+
+
+def _challenge(new: Version, promotions: Promotions, shelf: Shelf, params: PromotionParams) -> Judged:
+    workspace, numbers = shelf.workspace, promotions.rivals()
+    champion, best = (_open(shelf, number) for number in numbers)
+    if lost := [number for number, found in zip(numbers, (champion, best), strict=True) if number and not found]:
+        check = Check(
+            kind="comparable", result="hold", message=f"The files of version {lost[0]} are missing or damaged."
+        )
+        ruling = gate.rule([check], numbers[0], params)
+    else:
+        ruling = compare.judge(workspace, new, champion, best, params, shelf)
+    old = champion or _open(shelf, max(promotions.standings(), default=None))
+    if new.number or not old or (old.dataset and new.dataset and old.dataset.synthetic != new.dataset.synthetic):
+        return Judged(ruling, None, open=True)
+    return Judged(ruling, compare.describe_changes(workspace, old, new, shelf).read(workspace, dict[str, Any]), True)
+
+
+def _open(shelf: Shelf, number: int | None) -> Version | None:
+    try:
+        return shelf.open(number) if number else None
+    except (CbmflowError, FileNotFoundError, KeyError) as error:
+        shelf.registry.aliases()  # an outage is no reason to hold a model
+        log.warning("Cannot open version %d: %s", number, error)
+        return None

@@ -1,0 +1,48 @@
+"""Prefect's and MLflow's own pages, for a workspace."""
+
+import os
+import re
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+
+from cbmflow.flows.loopback import LoopbackServer
+from cbmflow.flows.server import EmbeddedServer
+from cbmflow.stores.registry import Registry
+from cbmflow.stores.workspace import Workspace
+
+
+@dataclass(frozen=True)
+class Pages:
+    prefect: str
+    prefect_password: str | None
+    """Of the embedded server, for as long as it runs."""
+    mlflow: str
+
+
+def _without_password(url: str) -> str:
+    return re.sub(r"://[^/]*@", "://", url)
+
+
+@contextmanager
+def opened(workspace: Workspace, prefect_port: int, mlflow_port: int) -> Iterator[Pages]:
+    """A server is started for each tool that the environment names none for."""
+    registry = Registry(workspace.require(), workspace.params_file().params().registry.name)
+    with ExitStack() as stack:
+        prefect = mlflow = None
+        if not os.environ.get("PREFECT_API_URL"):
+            prefect = stack.enter_context(EmbeddedServer(workspace.private / "prefect", pages=True, port=prefect_port))
+        if not registry.uri.startswith(("http", "databricks")):
+            settings = {"_MLFLOW_SERVER_FILE_STORE": registry.uri, "_MLFLOW_SERVER_REGISTRY_STORE": registry.uri}
+            app, home = "mlflow.server.fastapi_app:create_fastapi_app", workspace.private / "mlflow"
+            mlflow = stack.enter_context(LoopbackServer("MLflow", app, home, settings, mlflow_port))
+        for server in filter(None, (prefect, mlflow)):
+            server.wait()
+        if prefect:
+            prefect_url = prefect.address
+        else:
+            from prefect.settings import PREFECT_UI_URL
+
+            prefect_url = _without_password(PREFECT_UI_URL.value())
+        mlflow_url = mlflow.address if mlflow else _without_password(registry.uri).rstrip("/")
+        yield Pages(f"{prefect_url}/runs", prefect.auth if prefect else None, f"{mlflow_url}/#/models/{registry.name}")

@@ -1,0 +1,43 @@
+"""A version as it is compared with another: its model, the data that it was made from, and its settings."""
+
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from cbmflow.data.dataset import Dataset, Item
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.method.bottleneck import Bottleneck
+
+Features = Callable[[EncoderSpec, Sequence[str]], Iterator[tuple[Sequence[str], np.ndarray]]]
+"""From content hashes to blocks of (hashes, features), in any order. An image that is not at hand is left out."""
+
+
+class Version:
+    """`key` stands for all of it. `dataset` is None if its manifest is not at hand."""
+
+    def __init__(
+        self,
+        key: str,
+        number: int | None,
+        model: tuple[EncoderSpec, Bottleneck],
+        dataset: Dataset | None,
+        params: Mapping[str, Any],
+        shortcuts: Sequence[Mapping[str, Any]],
+    ) -> None:
+        self.key, self.number, self.dataset, self.params = key, number, dataset, params
+        self.backbone, self.bottleneck = model
+        self.classes = self.bottleneck.classes
+        self.critical = {(s["label"], s["kind"]): s["what"] for s in shortcuts if s["severity"] == "critical"}
+        """Shortcuts are the only findings that can be critical and that rest on train and val alone."""
+
+    def answers(
+        self, items: Sequence[Item], features: Features, among: Collection[str] | None = None
+    ) -> dict[str, str]:
+        """The predicted class by content hash, choosing only `among` some classes if these are given."""
+        barred = np.array([0 if among is None or label in among else -np.inf for label in self.classes])
+        found: dict[str, str] = {}
+        for hashes, rows in features(self.backbone, sorted({item.sha256 for item in items})):
+            chosen = (self.bottleneck.logits(rows) + barred).argmax(axis=1)
+            found |= {sha256: self.classes[k] for sha256, k in zip(hashes, chosen, strict=True)}
+        return found

@@ -1,0 +1,43 @@
+"""Findings and changes as plain lines, for a terminal, a Prefect artifact or a webhook."""
+
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+from cbmflow.audit.findings import Finding, quoted
+
+_SHOWN = 5
+
+
+def finding_lines(findings: Sequence[Finding]) -> list[str]:
+    return [f"{finding.severity.capitalize()}: {finding.message} {finding.next_step}" for finding in findings]
+
+
+def _came_and_went(names: Mapping[str, list[str]], came: str, went: str) -> str:
+    parts = [f"{verb} {quoted(names[key])}" for verb, key in ((came, "added"), (went, "removed")) if names[key]]
+    return "; ".join(parts) or "the same"
+
+
+def change_lines(changes: Mapping[str, Any], detail: bool = False) -> Iterator[str]:
+    """`changes` is as in JSON."""
+    if changes["images"] is None:
+        yield "  Images    unknown, as DVC's cache lacks one of the data versions"
+    else:
+        counts = [f"{count} {kind}" for kind, count in changes["images"].items() if count]
+        yield f"  Images    {', '.join(counts) or 'the same'}"
+    yield f"  Classes   {_came_and_went(changes['classes'], 'added', 'removed')}"
+    if settings := changes["settings"]:
+        yield "  Settings  " + "; ".join(f"{s['name']} from {s['before']} to {s['after']}" for s in settings)
+    yield f"  Concepts  {_came_and_went(changes['concepts'], 'gained', 'lost')}"
+    labels = [rule["label"] for rule in changes["rules"]]
+    yield f"  Rules     changed for {quoted(labels)}" if labels else "  Rules     the same"
+    for rule in changes["rules"][: _SHOWN * detail]:
+        terms = (f"'{t['name']}' {t['before']:+.2f} to {t['after']:+.2f}" for t in rule["terms"][:3])
+        yield f"    {rule['label']}: {', '.join(terms)}"
+    if changes["compared"]:
+        flipped = ", ".join(f"{count} {effect}" for effect, count in changes["flipped"].items() if count)
+        yield f"  Answers   of {changes['compared']} held-out images, {flipped or 'none flipped'}"
+    for flip in changes["flips"][: _SHOWN * detail]:
+        yield f"    {flip['image']['path']}: {flip['before']} to {flip['after']} ({flip['effect']})"
+    if changes["drift_images"] and not changes["findings"]:
+        yield f"  Drift     none of note in {changes['drift_images']} new images"
+    yield from finding_lines([Finding(**finding) for finding in changes["findings"]])

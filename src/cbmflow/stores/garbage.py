@@ -1,0 +1,137 @@
+"""Find the space that no kept version needs. Models, their audits and their manifests are never part of it."""
+
+import json
+from collections.abc import Collection, Iterator
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+from typing import Any
+
+from cbmflow import files
+from cbmflow.data.dataset import Dataset
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.stores import recipes, versions
+from cbmflow.stores.database import Database
+from cbmflow.stores.promotions import Promotions
+from cbmflow.stores.registry import Registry
+from cbmflow.stores.shelf import Shelf
+from cbmflow.stores.workspace import PARAMS, SNAPSHOT, Workspace
+
+_IN_USE = "in-use.json"
+
+
+@dataclass(frozen=True)
+class Heap:
+    what: str
+    count: int
+    bytes: int
+
+
+@dataclass
+class Plan:
+    kept: list[int]
+    dropped: list[int]
+    heaps: list[Heap] = field(default_factory=list)
+    paths: list[Path] = field(default_factory=list)
+    embeddings: tuple[set[str], set[str] | None] | None = None
+    """The images and encoders to keep, if the store holds others."""
+
+    def add(self, what: str, paths: list[Path]) -> None:
+        inside = [file for path in paths for file in (path.rglob("*") if path.is_dir() else [path]) if file.is_file()]
+        self.heaps.append(Heap(what, len(inside), sum(file.stat().st_size for file in inside)))
+        self.paths += paths
+
+
+def note_in_use(workspace: Workspace, names: Collection[str], encoders: Collection[str]) -> None:
+    """Record the cache files and encoders that a finished run used, and so the next run will."""
+    note = {"params": files.file_sha256(workspace.root / PARAMS), "files": sorted(names), "encoders": sorted(encoders)}
+    files.write(workspace.cache / _IN_USE, files.json_bytes(note))
+    (workspace.cache / _IN_USE).touch()
+
+
+def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
+    """Keeps the newest `keep` versions, or all; any with an alias; and the best past champion."""
+    promotions, listed = Promotions(workspace, registry), registry.listed()
+    standings = promotions.standings()
+    spared = {*list(standings)[-(keep or len(standings)) :], *promotions.rivals()}
+    kept = [number for number, standing in standings.items() if number in spared or standing.aliases]
+    found = Plan(kept, [number for number in standings if number not in kept])
+
+    recipes.write_missing(workspace, registry)
+    written = recipes.read_all(workspace)
+    names = {entry.version: recipes.name_of(entry.version, entry.tags) for entry in listed}
+    dropped = {names[number] for number in found.dropped}
+    # A recipe from another registry counts as kept.
+    needed = [recipe for name, recipe in written.items() if name not in dropped]
+    with versions.project(workspace.root) as repo:
+        unneeded = [written[name] for name in dropped & written.keys()]
+        found.add("images and concept sets in DVC's cache", _objects(workspace, repo, unneeded, written, needed))
+        images = {
+            Path(name).name
+            for recipe in needed
+            for name in versions.folder_contents(repo.cache.local, recipe.outs[SNAPSHOT])
+        }
+    reports = [workspace.root / "reports" / workspace.report_name(registry.is_own, names[n]) for n in found.dropped]
+    reports += [path for n in found.dropped if registry.is_own for path in workspace.root.glob(f"reports/audit-v{n}-*")]
+    found.add("pages under reports/", [path for path in reports if path.exists()])
+
+    note = workspace.cache / _IN_USE
+    in_use = json.loads(note.read_bytes()) if note.exists() else None
+    found.add("results of earlier runs", list(_stale(workspace, set(in_use["files"]), note)) if in_use else [])
+    if workspace.store.exists():
+        if workspace.snapshot.manifest.exists():
+            images |= {i.sha256 for i in Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).images}
+        # Changed settings may name an encoder that an unfinished run has begun to use.
+        settled = in_use and in_use["params"] == files.file_sha256(workspace.root / PARAMS)
+        known = settled and written.keys() <= set(names.values())
+        encoders = _encoders(Shelf(workspace, registry), kept, in_use["encoders"]) if in_use and known else None
+        count, size = Database(workspace).unneeded(images, encoders)
+        found.heaps.append(Heap("embeddings", count, size))
+        found.embeddings = (images, encoders) if count else None
+    return found
+
+
+def free(workspace: Workspace, found: Plan) -> None:
+    with versions.project(workspace.root) as repo, repo.lock:
+        for path in found.paths:
+            files.remove(path)
+    if found.embeddings:  # last, as it takes room for a moment
+        Database(workspace).drop_unneeded(*found.embeddings)
+
+
+def _objects(
+    workspace: Workspace,
+    repo: Any,
+    unneeded: list[recipes.Recipe],
+    written: dict[str, recipes.Recipe],
+    needed: list[recipes.Recipe],
+) -> list[Path]:
+    """DVC's cache may be shared with the user's own data, so only what a dropped version put there can go."""
+    if not unneeded:
+        return []
+    cache, ours = repo.cache.local, {recipe.outs[SNAPSHOT] for recipe in written.values()}
+    used = {md5 for recipe in needed for md5 in recipe.outs.values()}
+    used |= {md5 for md5 in cache.all() if md5.endswith(".dir") and md5 not in ours}
+    used |= {out.hash_info.value for out in repo.index.outs if out.hash_info}
+    for _ in repo.brancher(all_commits=True):
+        used |= {o.hash_info.value for o in repo.index.outs if o.hash_info and o.stage.addressing != versions.STAGE}
+    manifests = {versions.folder_contents(cache, md5).get(workspace.snapshot.manifest.name) for md5 in ours}
+    gone = recipes.objects(cache, {md5 for recipe in unneeded for md5 in recipe.outs.values()})
+    gone -= recipes.objects(cache, used) | ours | manifests
+    return [path for md5 in sorted(gone) if (path := Path(cache.oid_to_path(md5))).exists()]
+
+
+def _stale(workspace: Workspace, in_use: set[str], note: Path) -> Iterator[Path]:
+    """What is newer than the last finished run may be an unfinished one's work."""
+    finished = note.stat().st_mtime_ns
+    for folder in ("files", "results"):
+        for path in (workspace.cache / folder).glob("*"):
+            if path.name not in in_use and path.stat().st_mtime_ns < finished:
+                yield path
+
+
+def _encoders(shelf: Shelf, kept: list[int], latest: list[str]) -> set[str] | None:
+    lineages = [shelf.record(number)[0].get("lineage") for number in kept]
+    if not all(lineages):  # an audit of format 1 does not name them
+        return None
+    specs = [EncoderSpec(**lineage[role]) for lineage in lineages if lineage for role in ("backbone", "teacher")]
+    return {*latest, *(each.fingerprint for spec in specs for each in (spec, replace(spec, precision="fp32")))}

@@ -1,0 +1,150 @@
+"""For each version, a small file in git that names all that is needed to make it again."""
+
+import shutil
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from pydantic import BaseModel
+
+from cbmflow import files
+from cbmflow.errors import CbmflowError, UserError, check_format
+from cbmflow.params import parse
+from cbmflow.stores import versions
+from cbmflow.stores.registry import KEY_TAG, Registry
+from cbmflow.stores.workspace import PARAMS, RECIPES, SNAPSHOT, Frozen, Workspace
+
+FORMAT = 1
+
+
+class _Format(BaseModel):
+    format: int
+
+
+class Recipe(_Format):
+    version: int
+    model_id: str
+    code_version: str
+    accuracy: float
+    outs: dict[str, str]
+    """DVC's hash of the snapshot, the ledger and each concept set."""
+    params: dict[str, Any]
+    encoders: dict[str, Frozen]
+
+
+@dataclass(frozen=True)
+class Pushed:
+    versions: list[str]
+    incomplete: list[str]
+    """Those whose files neither DVC's cache nor the remote has all of."""
+    files: int
+
+
+def name_of(version: int, tags: dict[str, str]) -> str:
+    """A clone or another registry counts from 1 again, so the number is not enough."""
+    return f"v{version}-{tags.get(KEY_TAG, '')[:8]}"
+
+
+def write_missing(workspace: Workspace, registry: Registry) -> None:
+    for entry in registry.listed():
+        path = workspace.root / RECIPES / f"{name_of(entry.version, entry.tags)}.json"
+        # A shared registry may hold versions that were made elsewhere.
+        if path.exists() or not versions.cached_files(workspace.root, entry.tags.get("data_version", "")):
+            continue
+        with registry.attached(entry.version, ["dvc.lock", PARAMS]) as attached:
+            if not all((attached / name).exists() for name in ("dvc.lock", PARAMS)):
+                continue
+            recipe = Recipe(
+                format=FORMAT,
+                version=entry.version,
+                model_id=entry.tags["model_id"],
+                code_version=entry.tags["code_version"],
+                accuracy=registry.metrics(entry.version)["accuracy"],
+                outs=versions.locked_stage((attached / "dvc.lock").read_bytes())["outs"],
+                params=parse((attached / PARAMS).read_bytes()),
+                encoders=workspace.encoders(),
+            )
+        files.write(path, files.json_bytes(recipe))
+
+
+def read_all(workspace: Workspace) -> dict[str, Recipe]:
+    found = {}
+    for path in workspace.require().recipes():
+        try:
+            check_format(_Format.model_validate_json(path.read_bytes()).format, FORMAT, str(path))
+            found[path.stem] = Recipe.model_validate_json(path.read_bytes())
+        except ValueError:
+            raise UserError(f"{path} is damaged. Restore it from git, or delete it and use: cbmflow run") from None
+    return dict(sorted(found.items(), key=lambda pair: pair[1].version))
+
+
+def find(workspace: Workspace, reference: str) -> Recipe:
+    """By its number, or its file's name."""
+    recipes = read_all(workspace)
+    names = [name for name, recipe in recipes.items() if reference in (name, str(recipe.version))]
+    if len(names) > 1:
+        raise UserError(f"Several registries have had a version {reference}. Give one of: {', '.join(names)}.")
+    if not names:
+        fix = f"Give one of: {', '.join(recipes)}." if recipes else "The next cbmflow run writes it."
+        raise UserError(f"{workspace.root / RECIPES} has no version '{reference}'. {fix}")
+    return recipes[names[0]]
+
+
+def objects(cache: Any, outs: Iterable[str]) -> set[str]:
+    """These hashes, with those of the files in any folder among them."""
+    return {md5 for out in outs for md5 in (out, *versions.folder_contents(cache, out).values())}
+
+
+def _infos(hashes: Iterable[str]) -> list[Any]:
+    from dvc_data.hashfile.hash_info import HashInfo
+
+    return [HashInfo("md5", md5) for md5 in hashes]
+
+
+def _remote(repo: Any, name: str | None, needed: str) -> Any:
+    if not (name or repo.config["core"].get("remote")):
+        raise UserError(f"{needed}, and no DVC remote is set. Add one with: dvc remote add --default NAME URL")
+    return repo.cloud.get_remote_odb(name)
+
+
+def push(workspace: Workspace, remote: str | None) -> Pushed:
+    """Upload what every version needs, whether or not a git commit names it."""
+    recipes = read_all(workspace)
+    if not recipes:
+        raise UserError(f"{workspace.root / RECIPES} has no version yet. The next cbmflow run writes it.")
+    with versions.project(workspace.root) as repo, repo.lock:
+        cache, target = repo.cache.local, _remote(repo, remote, "There is nowhere to push to")
+        needs = {name: objects(cache, recipe.outs.values()) for name, recipe in recipes.items()}
+        wanted = set().union(*needs.values())
+        result = repo.cloud.push(_infos(wanted), odb=target)
+        if result.failed:
+            raise CbmflowError(f"{len(result.failed)} files could not be uploaded. Check the remote, and push again.")
+        absent = {md5 for md5 in wanted if not cache.exists(md5)}
+        lost = absent - set(target.oids_exist(absent)) if absent else set()
+    whole = [name for name in recipes if not needs[name] & lost]
+    return Pushed(whole, [name for name in recipes if name not in whole], len(result.transferred))
+
+
+def restore(workspace: Workspace, recipe: Recipe, remote: str | None, into: Workspace) -> None:
+    """Make a new workspace with a version's data and concepts, fetching what DVC's cache lacks."""
+    with versions.project(workspace.root) as repo, repo.lock:
+        cache, outs = repo.cache.local, recipe.outs.values()
+        for _ in range(2):  # a folder's list of files has to come before the files
+            if absent := [md5 for md5 in objects(cache, outs) if not cache.exists(md5)]:
+                source = _remote(repo, remote, f"DVC's cache lacks the data of version {recipe.version}")
+                repo.cloud.pull(_infos(absent), odb=source)
+        if not all(map(cache.exists, objects(cache, outs))):
+            raise UserError(
+                f"The DVC remote lacks the data of version {recipe.version}. Where it was trained, use: cbmflow push"
+            )
+        into.create()
+        for key, frozen in recipe.encoders.items():
+            into.freeze(key, frozen)
+        inner = versions.folder_contents(cache, recipe.outs[SNAPSHOT])
+        places = {name: md5 for name, md5 in recipe.outs.items() if name != SNAPSHOT}
+        for name, md5 in (places | {f"{SNAPSHOT}/{name}": md5 for name, md5 in inner.items()}).items():
+            if not (path := Path(into.root, name).resolve()).is_relative_to(into.root):
+                raise UserError(f"The record of version {recipe.version} names a file outside the workspace: {name}")
+            path.parent.mkdir(parents=True, exist_ok=True)
+            shutil.copyfile(cache.oid_to_path(md5), path)
