@@ -45,4 +45,4 @@ def opened(workspace: Workspace, prefect_port: int, mlflow_port: int) -> Iterato
 
             prefect_url = _without_password(PREFECT_UI_URL.value())
         mlflow_url = mlflow.address if mlflow else _without_password(registry.uri).rstrip("/")
-        yield Pages(f"{prefect_url}/runs", prefect.auth if prefect else None, f"{mlflow_url}/#/models/{registry.name}")
+        yield Pages(prefect_url, prefect.auth if prefect else None, f"{mlflow_url}/#/models/{registry.name}")

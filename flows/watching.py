@@ -23,7 +23,7 @@ from cbmflow.stores.workspace import Workspace
 def show(key: str, summary: str) -> None:
     """Indented, so that no class or file name is read as Markdown."""
     lines = [
-        part for line in summary.splitlines() for part in textwrap.wrap(line, 110, subsequent_indent=" " * 12) or [""]
+        part for line in summary.splitlines() for part in textwrap.wrap(line, 88, subsequent_indent=" " * 12) or [""]
     ]
     create_markdown_artifact("\n".join(f"    {line}" for line in lines), key)
 

@@ -1,5 +1,6 @@
 """Compute on a Dask cluster. A worker is sent all that it needs and returns its result, so no disk is shared."""
 
+import asyncio
 import logging
 import threading
 import time
@@ -21,6 +22,7 @@ from cbmflow.tasks.cache import software, source_version
 T = TypeVar("T")
 R = TypeVar("R")
 
+_CONNECT_SECONDS = 20
 _KEPT = "Finished work is kept, so run again."
 
 
@@ -81,7 +83,8 @@ class Cluster:
         self._stack.enter_context(dask.config.set({"distributed.admin.large-graph-warning-threshold": "1GB"}))
         logging.getLogger("distributed").setLevel(logging.CRITICAL)
         if params.address:
-            runner = DaskTaskRunner(address=params.address, client_kwargs={"timeout": min(limit, 30)})
+            _knock(params.address, min(limit, _CONNECT_SECONDS))
+            runner = DaskTaskRunner(address=params.address)
         else:
             log.info("Starting %d Dask workers", params.workers)
             runner = DaskTaskRunner(cluster_kwargs=_local(params.workers))
@@ -95,11 +98,6 @@ class Cluster:
             ) from None
         except ImportError as error:
             raise UserError(f"The Dask cluster lacks a package ({error}). Install cbmflow on all of it.") from None
-        except (OSError, ValueError) as error:
-            raise CbmflowError(
-                f"Cannot use the Dask cluster ({error}). Check dask.address, as in tcp://127.0.0.1:8786, or set runner "
-                "to local."
-            ) from None
         return runner
 
     def threads(self) -> int:
@@ -145,6 +143,23 @@ class Cluster:
             raise errors[0] if errors and isinstance(error, Exception) else error from None
         finally:
             pool.shutdown(cancel_futures=True)
+
+
+def _knock(address: str, seconds: float) -> None:
+    """Dask's client waits for ever on a port where something else listens."""
+    from distributed import Security, rpc
+
+    async def ask() -> None:
+        async with rpc(address, connection_args=Security().get_connection_args("client")) as scheduler:
+            await asyncio.wait_for(scheduler.identity(), seconds)
+
+    try:
+        asyncio.run(ask())
+    except Exception as error:  # whatever answers there may send anything
+        raise CbmflowError(
+            f"No Dask scheduler answers at {address} ({type(error).__name__}). Check dask.address, as in "
+            "tcp://127.0.0.1:8786, or set runner to local."
+        ) from None
 
 
 def _local(workers: int) -> dict[str, Any]:

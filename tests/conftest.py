@@ -1,26 +1,32 @@
 import json
 import os
 import shutil
+import signal
 import socket
 import subprocess
 import sys
+import threading
 import time
 from contextlib import contextmanager, suppress
+from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
 
 import httpx
+import numpy as np
+import psutil
 import pytest
 import torch
 from click.testing import CliRunner
 from scripted_llm import ScriptedLlm
 
 from cbmflow.cli import main
-from cbmflow.data.sample import draw_sample
+from cbmflow.data.sample import SIGNS, draw_sample, draw_scene
+from cbmflow.files import digest
 from cbmflow.flows.server import EmbeddedServer
 
 # The tests must not reach a service that the developer has set up.
 for _name in list(os.environ):
-    if _name.startswith(("OPENAI_", "PREFECT_API_", "MLFLOW_TRACKING_", "MLFLOW_REGISTRY_")):
+    if _name.startswith(("OPENAI_", "PREFECT_API_", "MLFLOW_TRACKING_", "MLFLOW_REGISTRY_", "CBMFLOW_")):
         del os.environ[_name]
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
@@ -85,6 +91,67 @@ class Cli:
         return json.loads((self.root / path).read_bytes())
 
 
+def add_images(photos, per_class, seed=100):
+    rng = np.random.default_rng(seed)
+    for label, sign in SIGNS.items():
+        for n in range(per_class):
+            draw_scene(sign, rng).save(photos / label / f"added-{seed}-{n}.jpg")
+
+
+def until(condition, seconds=240):
+    """The first true value of `condition`."""
+    deadline = time.monotonic() + seconds
+    while not (value := condition()):
+        assert time.monotonic() < deadline
+        time.sleep(0.2)
+    return value
+
+
+@contextmanager
+def background(program, *arguments, env=None):
+    """A process in a group of its own, which is gone after the block. Its errors go to pytest's capture."""
+    process = subprocess.Popen(
+        list(map(str, [BIN / program, *arguments])),
+        env={**os.environ, **(env or {})},
+        stdout=subprocess.PIPE,
+        text=True,
+        start_new_session=True,
+    )
+    with process:
+        try:
+            yield process
+        finally:
+            with suppress(ProcessLookupError):
+                os.killpg(process.pid, signal.SIGKILL)
+
+
+def ready(process):
+    """The JSON that a long-running command prints once it is ready."""
+    text = ""
+    while not text.endswith("\n}\n"):
+        text += (line := process.stdout.readline())
+        assert line, text
+    return json.loads(text)
+
+
+def family(process):
+    return [psutil.Process(process.pid), *psutil.Process(process.pid).children(recursive=True)]
+
+
+def listening_on(processes):
+    connections = [connection for process in processes for connection in process.net_connections()]
+    return {connection.laddr.ip for connection in connections if connection.status == psutil.CONN_LISTEN}
+
+
+def are_gone(processes):
+    def is_gone(process):
+        with suppress(psutil.NoSuchProcess):
+            return process.status() == psutil.STATUS_ZOMBIE
+        return True
+
+    return all(map(is_gone, processes))
+
+
 def shell(*command, cwd, env=None):
     env = {**os.environ, "PATH": f"{BIN}{os.pathsep}{os.environ['PATH']}", **(env or {})}
     done = subprocess.run(list(map(str, command)), cwd=cwd, env=env, capture_output=True, text=True, timeout=900)
@@ -113,6 +180,29 @@ def serving(program, *arguments, cwd, env):
         server.wait()
 
 
+def remembering(function):
+    known = {}
+
+    def remembered(*arguments):
+        if (key := digest(arguments)) not in known:
+            known[key] = function(*arguments)
+        return known[key].copy()
+
+    return remembered
+
+
+@pytest.fixture(scope="session")
+def same_texts():
+    """Most runs embed the same few texts, and loading the real text models is most of what a run costs."""
+    from cbmflow.encoders import text
+
+    with pytest.MonkeyPatch.context() as patch:
+        for step in ("filter", "baselines"):
+            patch.setattr(f"cbmflow.tasks.{step}.clip_embeddings", remembering(text.clip_embeddings))
+        patch.setattr("cbmflow.tasks.filter.sentence_embeddings", remembering(text.sentence_embeddings))
+        yield
+
+
 @pytest.fixture(scope="session")
 def prefect_env(tmp_path_factory):
     """One real Prefect server for the tests that are not about starting one."""
@@ -129,7 +219,7 @@ def prefect_env(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def first(tmp_path_factory, prefect_env):
+def first(tmp_path_factory, prefect_env, same_texts):
     """A workspace after its first run, with that run's `outcome`. Tests do not change it."""
     cli = Cli(tmp_path_factory.mktemp("first") / "work spacé", prefect_env)
     draw_sample(cli.photos, per_class=10)
@@ -154,3 +244,25 @@ def llm_server(monkeypatch):
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)
         monkeypatch.setenv("OPENAI_API_KEY", server.key)
         yield server
+
+
+@pytest.fixture
+def webhook(monkeypatch):
+    """Collects `messages`, and answers with `status`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_POST(self):
+            server.messages.append(json.loads(self.rfile.read(int(self.headers["Content-Length"]))))
+            self.send_response(server.status)
+            self.end_headers()
+
+        def log_message(self, *_):
+            pass
+
+    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+        server.messages, server.status, server.secret = [], 200, "hook-7c1e9b"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        monkeypatch.setenv("CBMFLOW_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/{server.secret}")
+        monkeypatch.setattr("cbmflow.flows.webhook._PAUSES", (0, 0))
+        yield server
+        server.shutdown()

@@ -13,7 +13,7 @@ from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.errors import CbmflowError
 from cbmflow.tasks import cache, embed
 
-RECORDING = ["audit", "version", "report", "register", "publish"]
+RECORDING = ["audit", "version", "gate", "changes", "report", "register", "publish"]
 values = st.recursive(
     st.none() | st.integers() | st.text(), lambda v: st.lists(v) | st.dictionaries(st.text(), v), max_leaves=5
 )

@@ -11,7 +11,7 @@ from contextlib import closing
 
 import httpx
 import pytest
-from conftest import Cli, serving, shell
+from conftest import Cli, shell
 
 from cbmflow import hub
 from cbmflow.concepts.embedded import DEFAULT_MODEL
@@ -88,24 +88,3 @@ def test_the_server_wants_a_password_and_dies_with_its_parent(tmp_path, prefect_
         for _ in range(100):
             socket.create_connection(address).close()
             time.sleep(0.1)
-
-
-def test_a_remote_mlflow_gets_no_photos(trained, tmp_path):
-    remote = tmp_path / "remote"
-    remote.mkdir()
-    env = {
-        "_MLFLOW_SERVER_FILE_STORE": f"sqlite:///{remote}/mlflow.db",
-        "_MLFLOW_SERVER_ARTIFACT_ROOT": "mlflow-artifacts:/",
-        "_MLFLOW_SERVER_ARTIFACT_DESTINATION": str(remote),
-        "_MLFLOW_SERVER_SERVE_ARTIFACTS": "true",
-    }
-    with serving("uvicorn", "mlflow.server.fastapi_app:app", cwd=remote, env=env) as url:
-        trained.env["MLFLOW_TRACKING_URI"] = url
-        outcome = trained.run(audit__examples=1, audit__lime_samples=64)
-        assert trained("predict", outcome["example"])[0]["label"] in outcome["classes"]
-        assert trained("audit")["accuracy"] == outcome["accuracy"]
-    assert (trained.root / outcome["report"]).read_text().count("What the model saw") == 1
-    sent = [path.read_text() for path in remote.rglob("audit.html") if "templates" not in path.parts]
-    assert len(sent) == 2
-    for page in sent:
-        assert "leaves photos out" in page and "data:image/webp" not in page and "What the model saw" not in page

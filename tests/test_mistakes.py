@@ -91,7 +91,7 @@ def test_commands_that_need_a_model(new, first):
     new("init", new.photos)
     assert "cbmflow run" in new.refusal("explain", image)
     assert "cbmflow run" in new.refusal("concepts")
-    assert "one of: champion, 1" in first.refusal("predict", image, "--model", "7")
+    assert "one of: challenger, champion, 1" in first.refusal("predict", image, "--model", "7")
     assert "not a whole cbmflow model" in first.refusal("predict", image, "--model", new.photos)
     assert "No such file" in first.refusal("predict", "nowhere.jpg")
     assert ".csv or .parquet" in first.refusal("predict", image, "--output", "x.xlsx")

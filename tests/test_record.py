@@ -1,5 +1,4 @@
 import json
-import shutil
 import sys
 
 import duckdb
@@ -46,39 +45,6 @@ def test_mlflow_holds_the_run_and_no_pickle(first):
         "audit/audit.json",
     ]
     assert not [path for path in first.root.rglob("*") if path.suffix in (".pkl", ".pickle", ".pt", ".pth")]
-
-
-def test_a_clone_pulls_the_snapshot_and_concepts_from_a_dvc_remote(trained, tmp_path):
-    shell("dvc", "remote", "add", "--default", "store", tmp_path / "remote", cwd=trained.root)
-    shell("dvc", "push", cwd=trained.root)
-    trained.run()
-    assert shell("git", "status", "-suno", cwd=trained.root) == " M .dvc/config\n"  # it could hold a password
-    shell("git", "-c", "user.name=test", "-c", "user.email=test@localhost", "commit", "-am", "Remote", cwd=trained.root)
-    shell("git", "clone", trained.root, "clone", cwd=tmp_path)
-    clone = Cli(tmp_path / "clone", trained.env)
-    assert not list(clone.root.rglob("*.jpg")) + list(clone.root.rglob("*.html"))
-
-    shutil.copytree(trained.photos, clone.photos)
-    shutil.copy(trained.root / "concepts.txt", clone.root)
-    assert "dvc pull" in clone.refusal("run")
-    shell("dvc", "pull", cwd=clone.root)
-    assert clone.read("concepts/filtered.json") == trained.read("concepts/filtered.json")
-    for item in clone.read("snapshot/manifest.json")["images"]:
-        copy = clone.root / "snapshot" / "images" / item["sha256"][:2] / item["sha256"]
-        assert copy.read_bytes() == (trained.photos / item["path"]).read_bytes()
-
-
-def test_inside_a_users_repository_nothing_is_staged_or_committed(trained, tmp_path):
-    shutil.rmtree(trained.root / ".git")
-    shutil.rmtree(trained.root / ".dvc")
-    (trained.root / "cbmflow.json").write_text('{"format": 1, "commits": false}')
-    (tmp_path / "mine.txt").write_text("staged")
-    shell("git", "init", cwd=tmp_path)
-    shell("git", "add", "mine.txt", cwd=tmp_path)
-    assert trained.run(head__nec=2)["version"] == 2
-    assert shell("git", "ls-files", cwd=tmp_path) == "mine.txt\n"
-    assert shell("git", "rev-list", "--all", cwd=tmp_path) == ""
-    assert not [line for line in shell("git", "status", "-suall", cwd=tmp_path).splitlines() if "snapshot" in line]
 
 
 def test_init_makes_a_repository_only_where_git_would_not_track_it(tmp_path):

@@ -81,7 +81,7 @@ def compare(old: Version, new: Version, features: Features, listed: int | None =
         before, after = (Counter(item.label for item in dataset.images) for dataset in (old.dataset, new.dataset))
         sizes = [Changed(k, before[k], after[k]) for k in sorted(before | after) if before[k] != after[k]]
         compared, flips = _flips(old, new, _held_out(old.dataset, new.dataset), features)
-        arrived, shifts = _drift(old, old.dataset, new.dataset, features)
+        arrived, shifts = new_image_drift(old, old.dataset, new.dataset, features)
     by_kind = {kind: [update for update in found or [] if update.kind == kind] for kind in KINDS}
     return Changes(
         before=old.number,
@@ -150,7 +150,7 @@ def _flips(old: Version, new: Version, items: list[Item], features: Features) ->
     return len(both), sorted(flips, key=lambda flip: flip.effect)
 
 
-def _drift(old: Version, before: Dataset, after: Dataset, features: Features) -> tuple[int, list[drift.Shift]]:
+def new_image_drift(old: Version, before: Dataset, after: Dataset, features: Features) -> tuple[int, list[drift.Shift]]:
     """New pictures of the old classes, beside the same mix of classes in the old training split."""
     had, classes = {item.sha256 for item in before.images}, set(old.classes)
     labels = {item.sha256: item.label for item in after.images if item.sha256 not in had and item.label in classes}

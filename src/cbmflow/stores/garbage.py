@@ -113,7 +113,8 @@ def _objects(
     used |= {md5 for md5 in cache.all() if md5.endswith(".dir") and md5 not in ours}
     used |= {out.hash_info.value for out in repo.index.outs if out.hash_info}
     for _ in repo.brancher(all_commits=True):
-        used |= {o.hash_info.value for o in repo.index.outs if o.hash_info and o.stage.addressing != versions.STAGE}
+        others = [stage for stage in repo.index.stages if getattr(stage, "name", None) != versions.STAGE]
+        used |= {out.hash_info.value for stage in others for out in stage.outs if out.hash_info}
     manifests = {versions.folder_contents(cache, md5).get(workspace.snapshot.manifest.name) for md5 in ours}
     gone = recipes.objects(cache, {md5 for recipe in unneeded for md5 in recipe.outs.values()})
     gone -= recipes.objects(cache, used) | ours | manifests
