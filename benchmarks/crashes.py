@@ -136,6 +136,7 @@ def watch_champion(root: Path, stopped: threading.Event, loads: Counter[str]) ->
         except Exception as error:
             print(f"  the champion did not load: {error}")
             loads["champion failed to load"] += 1
+            return
 
 
 def alive(processes: list[psutil.Process]) -> int:
@@ -200,6 +201,7 @@ def main() -> None:
 
     with tempfile.TemporaryDirectory() as name, ScriptedLlm() as llm:
         scratch = Path(name)
+        os.environ |= {"MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false"}
         os.environ |= {"OPENAI_BASE_URL": llm.url, "OPENAI_API_KEY": llm.key}
         answer = llm.script = lambda question: completion(", ".join(random.Random(question).sample(PHRASES, 3)))
         draw_sample(scratch / "before", per_class=20)
@@ -214,8 +216,8 @@ def main() -> None:
         def series(title: str, count: int, folder: Path, harm: Callable[[Run], object]) -> None:
             print(title)
             chosen = [each for _ in range(count) for each in rng.sample(moments, len(moments))][:count]
-            for case, (mark, seconds) in chosen:
-                passed = trial(case, folder / "workspace", (mark, rng.uniform(0, seconds)), harm, totals)
+            for n, (case, (mark, seconds)) in enumerate(chosen):
+                passed = trial(case, folder / f"{title} {n}", (mark, rng.uniform(0, seconds)), harm, totals)
                 totals[f"{title}: {'recovered' if passed else 'FAILED'}"] += 1
 
         series("kill -9", options.kills, scratch, lambda run: rng.choice([os.kill, os.killpg])(run.process.pid, 9))

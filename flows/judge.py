@@ -22,25 +22,25 @@ class Judged:
     """Whether the ruling has yet to be carried out and announced."""
 
 
-def judge(new: Version, promotions: Promotions, shelf: Shelf, params: PromotionParams) -> Judged:
+def judge(new: Version, model_id: str, promotions: Promotions, shelf: Shelf, params: PromotionParams) -> Judged:
     """`new` has a number if it is registered.
 
     A version is judged once, and again only if the gate's settings change before it has ever been the champion or been
     followed by another. So no later run undoes a rollback.
     """
     if new.number is None:
-        return _challenge(new, promotions, shelf, params)
+        return _challenge(new, model_id, promotions, shelf, params)
     standings, changes = promotions.standings(), shelf.record(new.number)[0].get("changes")
     standing = standings[new.number]
     if standing.has_served or new.number < max(standings) or (standing.gate and standing.gate.settings == params):
         return Judged(standing.gate, changes, open=bool(standing.gate) and not standing.announced)
-    ruling = _challenge(new, promotions, shelf, params).ruling
+    ruling = _challenge(new, model_id, promotions, shelf, params).ruling
     assert ruling
     promotions.record(new.number, ruling)
     return Judged(ruling, changes, open=True)
 
 
-def _challenge(new: Version, promotions: Promotions, shelf: Shelf, params: PromotionParams) -> Judged:
+def _challenge(new: Version, model_id: str, promotions: Promotions, shelf: Shelf, params: PromotionParams) -> Judged:
     workspace, numbers = shelf.workspace, promotions.rivals()
     champion, best = (_open(shelf, number) for number in numbers)
     if lost := [number for number, found in zip(numbers, (champion, best), strict=True) if number and not found]:
@@ -50,6 +50,11 @@ def _challenge(new: Version, promotions: Promotions, shelf: Shelf, params: Promo
         ruling = gate.rule([check], numbers[0], params)
     else:
         ruling = compare.judge(workspace, new, champion, best, params, shelf)
+    if withdrawn := promotions.withdrawn(model_id):
+        message = f"It has the weights of version {withdrawn}, which a person rolled back."
+        ruling = gate.rule(
+            [*ruling.checks, Check(kind="withdrawn", result="hold", message=message)], numbers[0], params
+        )
     old = champion or _open(shelf, max(promotions.standings(), default=None))
     if new.number or not old or (old.dataset and new.dataset and old.dataset.synthetic != new.dataset.synthetic):
         return Judged(ruling, None, open=True)

@@ -2,13 +2,12 @@
 
 import asyncio
 import os
-import socket
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
-from uuid import UUID
+from uuid import UUID, uuid4
 
 from filelock import FileLock, Timeout
 
@@ -56,13 +55,15 @@ def _cron(key: str, cron: str | None, timezone: str) -> Any:
         ) from None
 
 
-def _checked(workspace: Workspace, changes: dict[str, Any]) -> ParamsFile:
+def _checked(workspace: Workspace, changes: dict[str, str | None]) -> ParamsFile:
     file = workspace.require().params_file()
     for name, value in changes.items():
-        if isinstance(value, Path) and not value.expanduser().exists():
-            raise UserError(f"{value} does not exist. Give a folder of images to audit the champion on.")
+        if name == "audit_data" and value:
+            if not Path(value).expanduser().exists():
+                raise UserError(f"{value} does not exist. Give a folder of images to audit the champion on.")
+            value = workspace.setting_for(Path(value))
         if value is not None:
-            file.set(f"schedule.{name}", workspace.setting_for(value) if isinstance(value, Path) else value or None)
+            file.set(f"schedule.{name}", value or None)
     params = file.params()
     if not params.schedule.cron:
         raise UserError("Say when to retrain, as in: cbmflow schedule --cron '0 3 * * 1'")
@@ -74,7 +75,7 @@ def _checked(workspace: Workspace, changes: dict[str, Any]) -> ParamsFile:
 
 
 @contextmanager
-def scheduled(workspace: Workspace, changes: dict[str, Any]) -> Iterator[Scheduler]:
+def scheduled(workspace: Workspace, changes: dict[str, str | None]) -> Iterator[Scheduler]:
     """`changes` are to the settings under `schedule`, and are saved."""
     file = _checked(workspace, changes)
     lock = FileLock(workspace.private / "schedule.lock")
@@ -101,8 +102,7 @@ def _deploy(workspace: Workspace, params: Params, embedded: bool, crons: Sequenc
     from cbmflow.flows import ticks
 
     os.environ[ticks.WORKSPACE] = str(workspace.root)
-    # Workspaces that share a server must not take each other's runs.
-    name = params.registry.name + ("" if embedded else f"-{files.digest(socket.gethostname(), workspace.root)[:8]}")
+    name = params.registry.name + ("" if embedded else f"-{_mark(workspace)}")
     # Not paused at the end, so that a tick which falls while the schedule is down is made up for.
     runner, deployed = Runner(limit=1, pause_on_shutdown=False, query_seconds=3), []
     for flow, schedules in zip((ticks.retrain, ticks.audit_champion), crons, strict=True):
@@ -111,6 +111,13 @@ def _deploy(workspace: Workspace, params: Params, embedded: bool, crons: Sequenc
             Deployed(f"{flow.name}/{name}", schedules[0].cron if schedules else None, params.schedule.timezone)
         )
     return Scheduler(runner, deployed)
+
+
+def _mark(workspace: Workspace) -> str:
+    """Workspaces that share a server, and copies of one, must not take each other's runs."""
+    if not (path := workspace.private / "id").exists():
+        files.write(path, uuid4().hex.encode())
+    return files.digest(path.read_text(), workspace.root)[:8]
 
 
 def _close_killed(deployment: UUID) -> None:

@@ -6,6 +6,7 @@ from typing import Any
 from prefect import flow
 from prefect.states import Completed, State
 
+from cbmflow import files
 from cbmflow.audit.lineage import Lineage
 from cbmflow.concepts.sources import choose_llm
 from cbmflow.data.dataset import Dataset
@@ -39,7 +40,7 @@ _RESTARTS = 2
 
 @flow(name="cbmflow-train", persist_result=False)
 def train(root: str, source: Source = "live") -> State:
-    """The state's name is the gate's ruling, or Unchanged."""
+    """The state's name is the gate's ruling; Reverted, if the result is an earlier version; or Unchanged."""
     workspace = Workspace.at(root)
     with watched(workspace, _ARTIFACT), journal() as tasks:
         for _ in range(_RESTARTS):
@@ -60,16 +61,29 @@ def _attempt(workspace: Workspace, source: Source, tasks: Journal) -> State:
         outcome, news = _train(embedder, inputs, settings, promotions)
     outcome = replace(outcome, computed=tasks.computed())
 
-    ruled = outcome.gate.outcome if news and outcome.gate else "unchanged"
     show(_ARTIFACT, outcome.summary())
-    # A message that the webhook did not take is sent again by the next run.
-    if news and (ruled == "promoted" or webhook.post(workspace, ruled, outcome.summary(), outcome.version)):
-        promotions.announced(outcome.version)
+    ruled = _announce(promotions, outcome, news)
     recipes.write_missing(workspace, promotions.registry)
     if record.settings_digest(workspace) == settings:
         garbage.note_in_use(workspace, tasks.used, embedder.encoders)
         workspace.commit(f"Record model version {outcome.version}")
     return Completed(name=ruled.capitalize(), message=outcome.headline(), data=outcome)
+
+
+def _announce(promotions: Promotions, outcome: Outcome, news: bool) -> str:
+    """Call the webhook, and say in a word how the run ended. A message that is not taken is sent again next time."""
+    workspace, version = promotions.workspace, outcome.version
+    latest = workspace.private / "latest-version"
+    if news and outcome.gate:
+        event: str = outcome.gate.outcome
+    else:
+        went_back = version != outcome.champion and latest.exists() and latest.read_text() != str(version)
+        event = "reverted" if went_back else "unchanged"
+    if event in ("promoted", "unchanged") or webhook.post(workspace, event, outcome.summary(), version):
+        if news:
+            promotions.announced(version)
+        files.write(latest, str(version).encode())
+    return event
 
 
 def _take_in(workspace: Workspace, inputs: Inputs) -> tuple[Ingested, File]:
@@ -113,7 +127,7 @@ def _train(embedder: Embedder, inputs: Inputs, settings: str, promotions: Promot
     identity = record.identity(subject.model, audited.data, params, versioned)
     known = registry.find(identity)
     new = compare.challenger(workspace, identity, known, subject.model, dataset, params, examined.evidence.shortcuts)
-    judged = judge(new, promotions, Shelf(workspace, registry), params.promotion)
+    judged = judge(new, subject.model.model_id, promotions, Shelf(workspace, registry), params.promotion)
     lineage = Lineage(
         versions=versioned.versions | {"code_version": software()["code_version"]},
         backbone=subject.backbone,

@@ -33,7 +33,9 @@ def opened(workspace: Workspace, prefect_port: int, mlflow_port: int) -> Iterato
         if not os.environ.get("PREFECT_API_URL"):
             prefect = stack.enter_context(EmbeddedServer(workspace.private / "prefect", pages=True, port=prefect_port))
         if not registry.uri.startswith(("http", "databricks")):
-            settings = {"_MLFLOW_SERVER_FILE_STORE": registry.uri, "_MLFLOW_SERVER_REGISTRY_STORE": registry.uri}
+            settings = dict.fromkeys(
+                ("_MLFLOW_SERVER_FILE_STORE", "_MLFLOW_SERVER_REGISTRY_STORE"), registry.absolute_uri()
+            )
             app, home = "mlflow.server.fastapi_app:create_fastapi_app", workspace.private / "mlflow"
             mlflow = stack.enter_context(LoopbackServer("MLflow", app, home, settings, mlflow_port))
         for server in filter(None, (prefect, mlflow)):

@@ -6,7 +6,7 @@ import threading
 import time
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import ExitStack, contextmanager, suppress
+from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
 from typing import Any, TypeVar
 
@@ -114,8 +114,9 @@ class Cluster:
         future, staffed = self._flow_context.copy().run(runner.submit, remote, parameters), time.monotonic()
         try:
             while not self._ended.is_set() and time.monotonic() < staffed + self._params.timeout:
-                with suppress(TimeoutError):
-                    return future.result(timeout=2)
+                future.wait(timeout=2)
+                if future.wrapped_future.done():
+                    return future.result()
                 if self.threads():
                     staffed = time.monotonic()
         except KilledWorker:

@@ -123,6 +123,9 @@ def test_a_new_class_is_held_only_if_it_costs_the_others():
 
 def test_a_past_champion_that_shares_too_little_holds_nothing_up():
     assert ruled(version(3), version(2), version(1, data(count=2))) == ("promoted", [])
+    partly = [image for image in data() if (image.label, image.split) != ("d", "val")]
+    slipped = [version(number, wrong=missing(1)) for number in (3, 2)]
+    assert gate.judge(*slipped, version(1, partly), features, PromotionParams()).best == 1
 
 
 datasets = st.lists(

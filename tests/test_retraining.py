@@ -61,6 +61,10 @@ def test_an_update_is_versioned_gated_and_told(trained, first, monkeypatch):
     again = trained.run(promotion__margin=0.5)
     assert (again["version"], again["registered"], again["champion"]) == (2, False, 1)
     assert "Release owner rolled back to it, in place of version 2. A complaint" in trained.invoke("history").stdout
+    same_weights = trained.run(audit__intended_use="Sorting")
+    assert (same_weights["version"], same_weights["champion"]) == (3, 1) and "rolled back" in same_weights["gate"][
+        "reason"
+    ]
 
 
 def test_a_worse_model_is_rejected_until_a_person_overrides(trained, webhook):
@@ -113,6 +117,18 @@ def test_a_held_model_is_judged_again_under_new_settings_but_never_over_a_person
     monkeypatch.setattr(compare, "judge", roll_back_meanwhile)
     outcome = trained.run(head__nec=5)
     assert (outcome["version"], outcome["gate"]["outcome"], outcome["champion"]) == (3, "held", 1)
+
+
+def test_neither_mlflows_rollback_nor_withdrawn_images_pass_unnoticed(trained, webhook):
+    add_images(trained.photos, 1)
+    assert trained.run(**EASY)["promoted"]
+    Registry(Workspace.at(trained.root), "cbmflow").set_alias("champion", 1)
+    assert trained.run(promotion__margin=0.3)["champion"] == 1
+    trained("promote", "2")
+    for path in list(trained.photos.glob("*/added-*")):
+        path.unlink()
+    assert [trained.run()["version"] for _ in range(2)] == [1, 1]
+    assert [(message["event"], message["version"]) for message in webhook.messages] == [("reverted", 1)]
 
 
 def test_files_that_change_during_a_run_leave_its_record_true(trained, monkeypatch):

@@ -82,6 +82,9 @@ def test_gc_shows_and_then_frees_only_what_no_kept_version_needs(trained, tmp_pa
     mine, *_ = added = sorted(trained.photos.glob("*/added-*"))
     shutil.copy(mine, trained.root / "mine.jpg")
     shell("dvc", "add", "mine.jpg", cwd=trained.root)  # the user's own data, in the same cache
+    shell("git", "add", "mine.jpg.dvc", cwd=trained.root)
+    shell(*GIT, "commit", "-m", "Mine", cwd=trained.root)
+    shell("git", "rm", "mine.jpg.dvc", cwd=trained.root)  # so that only history names it
     for path in added:
         path.unlink()
     assert trained.run(head__nec=2)["version"] == 3
@@ -104,4 +107,5 @@ def test_gc_shows_and_then_frees_only_what_no_kept_version_needs(trained, tmp_pa
     assert Path(trained("audit", "--model", "1")["report"]).exists()
     assert "no DVC remote" in trained.refusal("rebuild", "2", tmp_path / "again")
     (trained.root / "mine.jpg").unlink()
+    shell("git", "checkout", "HEAD", "--", "mine.jpg.dvc", cwd=trained.root)
     shell("dvc", "checkout", "mine.jpg", cwd=trained.root)

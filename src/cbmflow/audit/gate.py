@@ -65,7 +65,7 @@ def rule(checks: list[Check], champion: int | None, params: PromotionParams) -> 
     telling = [check for check in checks if check.result in ("hold", "fail")]
     telling = telling or [check for check in checks if check.kind in ("first", "accuracy")]
     # A person who promotes it in spite of a check has accepted the loss, so that rival is no longer the bar.
-    waived = {check.against for check in checks if check.result != "pass"}
+    waived = {check.against for check in checks if check.result in ("hold", "fail")}
     ahead = [(c.lead.value, c.against) for c in checks if c.lead and c.lead.value < 0 and c.against not in waived]
     return Ruling(
         outcome="held" if "hold" in results else "rejected" if "fail" in results else "promoted",

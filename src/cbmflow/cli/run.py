@@ -52,5 +52,5 @@ def _next_steps(outcome: Outcome) -> Iterator[list[str]]:
     yield ["predict", str(outcome.example), *model]
     yield ["explain", str(outcome.example), *model]
     yield ["diff", str(outcome.changes["before"]), version] if outcome.changes else ["concepts"]
-    if model and outcome.gate and outcome.gate.outcome == "held":
+    if model and not (outcome.gate and outcome.gate.outcome == "rejected"):
         yield ["promote", version, "--reason", "why"]

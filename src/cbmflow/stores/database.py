@@ -93,11 +93,15 @@ class Database:
             yield Path(folder, "next.duckdb")
             Path(folder, "next.duckdb").replace(self.path)
 
-    @contextmanager
-    def _changing(self) -> Iterator[duckdb.DuckDBPyConnection]:
-        if self._log.exists():  # a program that wrote to the file in place was killed
+    def _finish_log(self) -> None:
+        """A program that wrote to the file in place may have been killed."""
+        if self._log.exists():
             with self._open(write=True) as connection:
                 connection.execute("CHECKPOINT")
+
+    @contextmanager
+    def _changing(self) -> Iterator[duckdb.DuckDBPyConnection]:
+        self._finish_log()
         with self._open(), self._replacement() as copy:
             shutil.copy(self.path, copy)
             with duckdb.connect(copy, config=_WRITING) as connection:
@@ -198,14 +202,18 @@ class Database:
             return connection.sql(query).fetchall()[0]
 
     def drop_unneeded(self, hashes: Collection[str], encoders: Collection[str] | None) -> None:
-        with self._changing() as connection:
-            _name_needed(connection, hashes, encoders)
-            connection.execute(f"DELETE FROM embeddings WHERE {_UNNEEDED}")
-        # Only a fresh file gives the space back.
+        """Copy the rest to a fresh file, as only that gives the space back."""
+        self._finish_log()
         with self._replacement() as fresh, duckdb.connect(fresh, config=_WRITING) as connection:
-            literal = duckdb.ConstantExpression(str(self.path))
-            connection.execute(f"{_QUIET}; ATTACH {literal} AS old (READ_ONLY); COPY FROM DATABASE old TO next")
-            connection.execute("CHECKPOINT")
+            connection.execute(f"{_QUIET}; ATTACH {duckdb.ConstantExpression(str(self.path))} AS old (READ_ONLY)")
+            connection.execute("COPY FROM DATABASE old TO next (SCHEMA); USE old")
+            _name_needed(connection, hashes, encoders)
+            tables = connection.sql("SELECT schema_name, table_name FROM duckdb_tables WHERE database_name = 'old'")
+            for parts in tables.fetchall():  # the user may have added some
+                table = ".".join('"' + part.replace('"', '""') + '"' for part in parts)
+                kept = f"WHERE NOT ({_UNNEEDED})" if parts == ("main", "embeddings") else ""
+                connection.execute(f"INSERT INTO next.{table} FROM old.{table} {kept}")
+            connection.execute("CHECKPOINT next")
 
 
 def _name_needed(

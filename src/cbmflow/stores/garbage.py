@@ -1,6 +1,7 @@
 """Find the space that no kept version needs. Models, their audits and their manifests are never part of it."""
 
 import json
+import re
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -9,7 +10,8 @@ from typing import Any
 from cbmflow import files
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.stores import recipes, versions
+from cbmflow.logs import log
+from cbmflow.stores import git, recipes, versions
 from cbmflow.stores.database import Database
 from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.registry import Registry
@@ -108,13 +110,16 @@ def _objects(
     """DVC's cache may be shared with the user's own data, so only what a dropped version put there can go."""
     if not unneeded:
         return []
+    if not Path(repo.cache.local.path).resolve().is_relative_to(workspace.root):
+        log.warning("DVC's cache lies outside the workspace, where other projects may need it, so it is left alone.")
+        return []
     cache, ours = repo.cache.local, {recipe.outs[SNAPSHOT] for recipe in written.values()}
     used = {md5 for recipe in needed for md5 in recipe.outs.values()}
     used |= {md5 for md5 in cache.all() if md5.endswith(".dir") and md5 not in ours}
     used |= {out.hash_info.value for out in repo.index.outs if out.hash_info}
-    for _ in repo.brancher(all_commits=True):
-        others = [stage for stage in repo.index.stages if getattr(stage, "name", None) != versions.STAGE]
-        used |= {out.hash_info.value for stage in others for out in stage.outs if out.hash_info}
+    # As text, since DVC refuses a whole history for one invalid file in it.
+    committed = set(re.findall(r"md5: (\w+(?:\.dir)?)", git.past_changes(workspace.root, "*.dvc", "*dvc.lock")))
+    used |= committed - {md5 for recipe in written.values() for md5 in recipe.outs.values()}
     manifests = {versions.folder_contents(cache, md5).get(workspace.snapshot.manifest.name) for md5 in ours}
     gone = recipes.objects(cache, {md5 for recipe in unneeded for md5 in recipe.outs.values()})
     gone -= recipes.objects(cache, used) | ours | manifests

@@ -15,7 +15,9 @@ _IDENTITY = {"user.name": "cbmflow", "user.email": "cbmflow@localhost"}
 def _run(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
     if not shutil.which("git"):
         raise UserError("git is not installed, and DVC needs it to keep versions. Install git and run again.")
-    return subprocess.run(["git", *arguments], cwd=root, capture_output=True, text=True, stdin=subprocess.DEVNULL)
+    return subprocess.run(
+        ["git", *arguments], cwd=root, capture_output=True, errors="replace", stdin=subprocess.DEVNULL
+    )
 
 
 def _git(root: Path, *arguments: str, check: bool = True) -> bool:
@@ -28,6 +30,25 @@ def _git(root: Path, *arguments: str, check: bool = True) -> bool:
 def identity(root: Path) -> str:
     """The user's name and address, as far as git knows them."""
     return " ".join(filter(None, (_run(root, "config", key).stdout.strip() for key in _IDENTITY)))
+
+
+def past_changes(root: Path, *patterns: str) -> str:
+    """Every line that any commit has added to or removed from these files, anywhere in the repository."""
+    options = (
+        "--all",
+        "--reflog",
+        "--full-history",
+        "-m",
+        "--patch",
+        "--format=",
+        "--no-ext-diff",
+        "--no-textconv",
+        "--text",
+    )
+    done = _run(root, "log", *options, "--", *(f":(top){pattern}" for pattern in patterns))
+    if done.returncode:
+        raise CbmflowError(f"git failed in {root}: {done.stderr.strip()}")
+    return done.stdout
 
 
 def covers(root: Path) -> bool:

@@ -37,6 +37,7 @@ class Standing:
     version: int
     aliases: list[str]
     created: datetime
+    model_id: str | None
     data_version: str | None
     concept_version: str | None
     gate: Ruling | None
@@ -65,13 +66,20 @@ class Promotions:
             )
             for entry in listed
         }
-        # A champion that MLflow's own tools appointed has no promotion on record.
+        # MLflow's own tools move the alias without a record, and a crash can leave the gate's record without the alias.
         served = {promotion.replaced for some in promotions.values() for promotion in some} | {aliases.get(CHAMPION)}
+        served |= {
+            entry.version
+            for entry in listed
+            for promotion in promotions[entry.version]
+            if promotion.action != "passed" or entry.tags.get(_ANNOUNCED_TAG) == "yes"
+        }
         return {
             entry.version: Standing(
                 version=entry.version,
                 aliases=sorted(alias for alias, version in aliases.items() if version == entry.version),
                 created=entry.created,
+                model_id=entry.tags.get("model_id"),
                 data_version=entry.tags.get("data_version"),
                 concept_version=entry.tags.get("concept_version"),
                 gate=Ruling.model_validate_json(entry.tags[_RULING_TAG]) if _RULING_TAG in entry.tags else None,
@@ -88,6 +96,15 @@ class Promotions:
         champion = next((standing for standing in standings.values() if CHAMPION in standing.aliases), None)
         best = champion.gate.best if champion and champion.gate else None
         return champion.version if champion else None, best if best in standings else None
+
+    def withdrawn(self, model_id: str) -> int | None:
+        """A version with these weights that a person has rolled back from, unless the champion has them again."""
+        standings, champion = self.standings(), self.registry.aliases().get(CHAMPION)
+        if champion not in standings or standings[champion].model_id == model_id:
+            return None
+        left = {p.replaced for standing in standings.values() for p in standing.promotions if p.action == "rolled back"}
+        left |= {number for number, standing in standings.items() if standing.has_served and number > champion}
+        return next((n for n, standing in standings.items() if n in left and standing.model_id == model_id), None)
 
     def record(self, version: int, ruling: Ruling) -> None:
         for key, value in ruling_tags(ruling).items():

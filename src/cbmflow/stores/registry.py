@@ -21,7 +21,7 @@ from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
 from mlflow.types import ColSpec, Schema
-from sqlalchemy import URL
+from sqlalchemy import URL, make_url
 
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.model import ConceptModel
@@ -101,13 +101,23 @@ class Registry:
     def _whole(self, database: Path) -> Iterator[None]:
         """MLflow makes its tables in many steps, and cannot go on from half of them."""
         making = self.folder / "making"
-        with FileLock(self.folder / "open.lock"):
+        if database.exists() and not making.exists():
+            yield
+            return
+        with FileLock(self.folder / "making.lock"):
             if making.exists() or not database.exists():
                 making.touch()
                 for leftover in self.folder.glob(f"{database.name}*"):
                     leftover.unlink()
             yield
             making.unlink(missing_ok=True)
+
+    def absolute_uri(self) -> str:
+        """`uri`, for a process that runs in another folder."""
+        if not self.uri.startswith("sqlite"):
+            return self.uri
+        url = make_url(self.uri)
+        return url.set(database=str(Path(url.database or "").resolve())).render_as_string()
 
     def _follow_move(self, database: Path, artifacts: str) -> None:
         experiment = self.client.get_experiment_by_name(self.name)
