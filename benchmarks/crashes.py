@@ -149,7 +149,7 @@ def alive(processes: list[psutil.Process]) -> int:
 
 def trial(
     case: Scenario, root: Path, moment: tuple[str, float], harm: Callable[[Run], object], totals: Counter[str]
-) -> bool:
+) -> str:
     stopped = threading.Event()
     watcher = threading.Thread(target=watch_champion, args=(root, stopped, totals))
     if case.before:
@@ -171,16 +171,16 @@ def trial(
     problems = [key for key in SAME if outcome.get(key) != case.expected[key]]
     problems += ["shards"] * (outcome.get("embedded") != len(list(case.photos.glob("*/*"))) - kept)
     problems += ["orphans"] * bool(alive(family)) + ["traceback"] * ("Traceback" in run.errors)
-    said = run.errors.strip().splitlines()[-1][:60] if run.process.returncode > 0 else ""
+    said = next((line[:40] for line in run.errors.splitlines() if line.startswith(("Error:", "Aborted"))), "")
+    problems += ["message"] * (run.process.returncode > 0 and not said)
     state = "cut short" if cut else "had ended"
     print(
         f"  {case.name:6} {moment[0]:24} +{moment[1]:4.1f} s  {state}, {kept:3} rows kept  {problems or 'ok'}  {said}"
     )
     if problems:
         print(run.errors[-2500:], again.errors[-1500:], sep="\n--- again:\n")
-    totals["had ended already"] += not cut
     shutil.rmtree(root)
-    return not problems
+    return "FAILED" if problems else "recovered" if cut else "had ended already"
 
 
 def fill(folder: Path) -> None:
@@ -195,6 +195,7 @@ def main() -> None:
     parser.add_argument("--interrupts", type=int, default=5)
     parser.add_argument("--small-disk", type=Path)
     parser.add_argument("--fills", type=int, default=5)
+    parser.add_argument("--during", default="", help="only in stretches whose message starts so")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
     rng, totals = random.Random(options.seed), Counter[str]()
@@ -212,13 +213,16 @@ def main() -> None:
         # A first run differs in making the workspace, Prefect's database and the registry.
         moments = [(update, each) for each in update.stretches] + [(first, first.stretches[0])] * 3
         moments += [(first, each) for each in first.stretches if each[0].startswith(("Versioning", "Recording"))]
+        moments = [(case, stretch) for case, stretch in moments if stretch[0].startswith(options.during)]
 
         def series(title: str, count: int, folder: Path, harm: Callable[[Run], object]) -> None:
             print(title)
-            chosen = [each for _ in range(count) for each in rng.sample(moments, len(moments))][:count]
+            chosen = (each for _ in range(2 * count) for each in rng.sample(moments, len(moments)))
             for n, (case, (mark, seconds)) in enumerate(chosen):
-                passed = trial(case, folder / f"{title} {n}", (mark, rng.uniform(0, seconds)), harm, totals)
-                totals[f"{title}: {'recovered' if passed else 'FAILED'}"] += 1
+                if totals[f"{title}: recovered"] + totals[f"{title}: FAILED"] == count:
+                    break
+                result = trial(case, folder / f"{title} {n}", (mark, rng.uniform(0, seconds)), harm, totals)
+                totals[f"{title}: {result}"] += 1
 
         series("kill -9", options.kills, scratch, lambda run: rng.choice([os.kill, os.killpg])(run.process.pid, 9))
         series("Ctrl-C", options.interrupts, scratch, lambda run: os.killpg(run.process.pid, signal.SIGINT))
@@ -235,8 +239,8 @@ def main() -> None:
             llm.requests.clear()
             llm.script = answer
 
-        passed = trial(first, scratch / "workspace", ("Starting", 0), mend_when_stopped, totals)
-        totals[f"LLM outage: {'recovered' if passed else 'FAILED'}, asking {len(llm.requests)} of 24 questions"] += 1
+        result = trial(first, scratch / "workspace", ("Starting", 0), mend_when_stopped, totals)
+        totals[f"LLM outage: {result}, asking {len(llm.requests)} of 24 questions"] += 1
     for what, count in totals.items():
         print(f"{count:5}  {what}")
 

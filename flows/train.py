@@ -6,7 +6,6 @@ from typing import Any
 from prefect import flow
 from prefect.states import Completed, State
 
-from cbmflow import files
 from cbmflow.audit.lineage import Lineage
 from cbmflow.concepts.sources import choose_llm
 from cbmflow.data.dataset import Dataset
@@ -62,28 +61,12 @@ def _attempt(workspace: Workspace, source: Source, tasks: Journal) -> State:
     outcome = replace(outcome, computed=tasks.computed())
 
     show(_ARTIFACT, outcome.summary())
-    ruled = _announce(promotions, outcome, news)
+    ruled = webhook.announce(promotions, outcome, news)
     recipes.write_missing(workspace, promotions.registry)
     if record.settings_digest(workspace) == settings:
         garbage.note_in_use(workspace, tasks.used, embedder.encoders)
         workspace.commit(f"Record model version {outcome.version}")
     return Completed(name=ruled.capitalize(), message=outcome.headline(), data=outcome)
-
-
-def _announce(promotions: Promotions, outcome: Outcome, news: bool) -> str:
-    """Call the webhook, and say in a word how the run ended. A message that is not taken is sent again next time."""
-    workspace, version = promotions.workspace, outcome.version
-    latest = workspace.private / "latest-version"
-    if news and outcome.gate:
-        event: str = outcome.gate.outcome
-    else:
-        went_back = version != outcome.champion and latest.exists() and latest.read_text() != str(version)
-        event = "reverted" if went_back else "unchanged"
-    if event in ("promoted", "unchanged") or webhook.post(workspace, event, outcome.summary(), version):
-        if news:
-            promotions.announced(version)
-        files.write(latest, str(version).encode())
-    return event
 
 
 def _take_in(workspace: Workspace, inputs: Inputs) -> tuple[Ingested, File]:
@@ -118,7 +101,7 @@ def _train(embedder: Embedder, inputs: Inputs, settings: str, promotions: Promot
     audited, metrics = examined.audited, examined.audited.metrics | fitted.trained.diagnostics
     versioned = record.version(
         workspace,
-        record.Seen(ingested.manifest, ingested.ledger, settings, ingested.snapshot_stamp),
+        record.Origin(ingested.manifest, ingested.ledger, settings, ingested.snapshot_stamp),
         raw,
         filtered,
         metrics,

@@ -1,16 +1,24 @@
 """Tell a person of what needs them, at ``CBMFLOW_WEBHOOK_URL``. Such an address is a key, so it is never shown."""
 
+from __future__ import annotations
+
 import html
 import os
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
+from typing import TYPE_CHECKING
 
 import httpx
 
+from cbmflow import files
 from cbmflow.errors import describe, naming_a_full_disk
 from cbmflow.logs import log
 from cbmflow.stores.workspace import Workspace
+
+if TYPE_CHECKING:
+    from cbmflow.flows.outcomes import Outcome
+    from cbmflow.stores.promotions import Promotions
 
 VARIABLE = "CBMFLOW_WEBHOOK_URL"
 _PAUSES = (0, 1, 4)
@@ -32,6 +40,22 @@ def post(workspace: Workspace, event: str, summary: str, version: int | None = N
             problem = type(error).__name__
     log.warning("The webhook did not take the message (%s). Check %s.", problem, VARIABLE)
     return False
+
+
+def announce(promotions: Promotions, outcome: Outcome, news: bool) -> str:
+    """Call the webhook, and say in a word how the run ended. A message that is not taken is sent again next time."""
+    workspace, version = promotions.workspace, outcome.version
+    latest = workspace.private / "latest-version"
+    if news and outcome.gate:
+        event: str = outcome.gate.outcome
+    else:
+        went_back = version != outcome.champion and latest.exists() and latest.read_text() != str(version)
+        event = "reverted" if went_back else "unchanged"
+    if event in ("promoted", "unchanged") or post(workspace, event, outcome.summary(), version):
+        if news:
+            promotions.announced(version)
+        files.write(latest, str(version).encode())
+    return event
 
 
 @contextmanager

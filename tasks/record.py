@@ -39,7 +39,7 @@ class Disturbed(CbmflowError):
 
 
 @dataclass(frozen=True)
-class Seen:
+class Origin:
     """What the run started from, which is already in place for DVC to record."""
 
     manifest: File
@@ -71,14 +71,14 @@ def settings_digest(workspace: Workspace) -> str:
 
 
 @step("version", "Versioning data and concepts", holds=lambda workspace, _: versions.is_cached(workspace.root))
-def version(workspace: Workspace, seen: Seen, raw: File, filtered: File, metrics: dict[str, float]) -> Versioned:
+def version(workspace: Workspace, origin: Origin, raw: File, filtered: File, metrics: dict[str, float]) -> Versioned:
     root = workspace.root
     written = {
         RAW_CONCEPTS: raw.copy_to(workspace, root / RAW_CONCEPTS),
         FILTERED_CONCEPTS: filtered.copy_to(workspace, root / FILTERED_CONCEPTS),
         METRICS: File.write(workspace, root / METRICS, files.json_bytes(metrics)),
     }
-    hashes = versions.record(root, lambda: seen.check(workspace))
+    hashes = versions.record(root, lambda: origin.check(workspace))
     written["dvc.lock"] = File(path="dvc.lock", sha256=files.file_sha256(root / "dvc.lock"))
     names = {"data_version": SNAPSHOT, "raw_concept_version": RAW_CONCEPTS, "concept_version": FILTERED_CONCEPTS}
     return Versioned(versions={name: hashes[path] for name, path in names.items()}, files=written)
