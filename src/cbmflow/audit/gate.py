@@ -66,13 +66,13 @@ def rule(checks: list[Check], champion: int | None, params: PromotionParams) -> 
     telling = telling or [check for check in checks if check.kind in ("first", "accuracy")]
     # A person who promotes it in spite of a check has accepted the loss, so that rival is no longer the bar.
     waived = {check.against for check in checks if check.result in ("hold", "fail")}
-    ahead = [(c.lead.value, c.against) for c in checks if c.lead and c.lead.value < 0 and c.against not in waived]
+    ahead = [c.against for c in checks if c.lead and c.lead.value < 0 and c.against not in waived]
     return Ruling(
         outcome="held" if "hold" in results else "rejected" if "fail" in results else "promoted",
         reason=" ".join(check.message for check in telling),
         checks=checks,
         champion=champion,
-        best=min(ahead)[1] if ahead else None,
+        best=ahead[-1] if ahead else None,  # the best past champion is checked last
         settings=params,
     )
 
@@ -145,7 +145,7 @@ def _paired(
     lead, result = measures.lead(ours, theirs), "pass"
     message = f"On {len(items)} validation images it scores {ours.mean():.1%}, and {name} {theirs.mean():.1%}"
     if lead.value < -params.margin - _ROUNDING:
-        result, message = "fail", f"{message}: worse by more than the margin of {100 * params.margin:g} points"
+        result, message = "fail", f"{message}: worse by more than the margin of {params.margin:.1%}"
         added = sorted(set(new.classes) - shared)
         if added and measures.lead(right(new, shared), theirs).value >= -params.margin - _ROUNDING:
             result, message = "hold", f"{message}, but only as it now also answers {quoted(added)}"
