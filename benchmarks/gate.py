@@ -28,7 +28,8 @@ def main() -> None:
     def items(rows: Sequence[int], labels: np.ndarray = cifar.labels) -> list[Item]:
         splits = ["val"] + ["train"] * 5
         return [
-            Item(path=str(r), sha256=str(r), group=str(r), label=names[labels[r]], split=splits[r // 100 % 6]) for r in rows
+            Item(path=str(r), sha256=str(r), group=str(r), label=names[labels[r]], split=splits[r // 100 % 6])
+            for r in rows
         ]
 
     layer = ConceptBottleneck().fit_layer(cifar.features[:8000], cifar.lessons)

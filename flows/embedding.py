@@ -68,7 +68,7 @@ class Embedder:
                 size = 0
             shards[-1].append(sha256)
             size += self.images.file(sha256).stat().st_size
-        yield from cluster.spread(
+        return cluster.spread(
             lambda some: embed_on_cluster(self.workspace, spec, some, self.images, cluster), shards, at_once
         )
 

@@ -4,7 +4,7 @@ import asyncio
 import logging
 import threading
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
@@ -125,7 +125,7 @@ class Cluster:
             raise CbmflowError(f"The Dask cluster failed ({error}). {_KEPT}") from None
         raise CbmflowError(f"The Dask cluster had no worker for {self._params.timeout:g} s. {_KEPT}")
 
-    def spread(self, step: Callable[[T], R], items: Sequence[T], at_once: int) -> Iterator[R]:
+    def spread(self, step: Callable[[T], R], items: Sequence[T], at_once: int) -> Generator[R, None, None]:
         """Run a step that uses `call` for each item. The steps stay here, with the cache and the workspace."""
         errors: list[BaseException] = []
 

@@ -9,8 +9,10 @@ from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 from cbmflow.audit import copies, labels, shortcuts
+from cbmflow.audit.changes import compare
 from cbmflow.audit.lineage import Lineage
 from cbmflow.audit.summary import Answers, Checks, Model, Training, build_audit, examined
+from cbmflow.audit.versions import Version
 from cbmflow.concepts.filters import Fate
 from cbmflow.data.dataset import Dataset, Item, Skipped
 from cbmflow.data.sample import SIGNS, draw_scene
@@ -18,7 +20,7 @@ from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes, sha256
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
-from cbmflow.report.pages import audit_page
+from cbmflow.report.pages import audit_page, changes_page
 
 NASTY = """</script><img src=x onerror="alert(1)"> 'é $\\frac"""
 CLASSES = [NASTY, "lemon", "orange", *(f"class_{k}" for k in range(97))]
@@ -71,6 +73,15 @@ def report(tmp_path_factory):
     # With this grain, a thumbnail takes as many bytes as a real photo's.
     Image.fromarray((scene + rng.normal(0, 14, scene.shape)).clip(0, 255).astype("u1")).save(folder / "photo.bmp")
     data = json.loads(json_bytes(audit)) | {"lineage": lineage.model_dump()}
+    later = Bottleneck(CLASSES, CONCEPTS, arrays | {"coef": np.roll(coef, 1, axis=0)})
+    rows = {item.sha256: row for item, row in zip(examined(dataset, False), features, strict=True)}
+    changes = compare(
+        Version("", 1, (spec, bottleneck), Dataset(images=items[20:], skipped=[]), {"concepts.domain": None}, []),
+        Version("", 2, (spec, later), dataset, {"concepts.domain": NASTY}, []),
+        lambda _, hashes: [(hashes, np.stack([rows[digest] for digest in hashes]))],
+    )
+    data["changes"] = json.loads(json_bytes(changes))
+    (folder / "diff.html").write_bytes(changes_page(data["changes"], lambda _: folder / "photo.bmp"))
     (folder / "audit.html").write_bytes(audit_page(data, [], lambda _: folder / "photo.bmp"))
     return folder / "audit.html"
 
@@ -106,7 +117,12 @@ def test_a_large_report_is_small_and_works_offline(report):
         page.emulate_media(media="print")
         expect(page.locator("#rule-list .entry:visible")).to_have_count(100)
         expect(page.locator("input:visible")).to_have_count(0)
-    assert problems == [] and [url for url in requests if not url.startswith("data:")] == [report.as_uri()]
+
+        page.emulate_media(media="screen")
+        page.goto(diff := report.with_name("diff.html").as_uri())
+        expect(page.locator("#flips .photo:visible")).to_have_count(12)
+        expect(page.locator("#updates .entry:visible").first).to_contain_text(NASTY)
+    assert problems == [] and [url for url in requests if not url.startswith("data:")] == [report.as_uri(), diff]
 
 
 def search_and_filter(page):

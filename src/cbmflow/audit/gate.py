@@ -110,7 +110,9 @@ def _about_classes(new: Version, champion: Version, params: PromotionParams) -> 
     heavy = sorted(
         k for k, count in moved.items() if count >= _LEAST_RELABELLED and count > params.relabelled * sizes[k]
     )
-    message = f"{moved.total()} of the {len(shared)} training and validation images that both have changed label"
+    message = (
+        f"The label changed on {moved.total()} of the {len(shared)} training and validation images in both versions"
+    )
     if heavy:
         message += (
             f", including {sum(moved[k] for k in heavy)} of the {sum(sizes[k] for k in heavy)} of {quoted(heavy)}"

@@ -107,4 +107,4 @@ function setUpFlow(card) {
 }
 
 document.querySelectorAll(".controls").forEach(setUpFinder);
-setUpFlow(document.getElementById("flow"));
+document.querySelectorAll("#flow").forEach(setUpFlow);
