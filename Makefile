@@ -18,7 +18,7 @@ run: $(INSTALLED)
 
 # Threads that spin while they wait would take the other worker's core.
 test: $(INSTALLED)
-	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist worksteal
+	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist load --maxschedchunk 1
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .

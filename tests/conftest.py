@@ -51,13 +51,14 @@ CONCEPTS = [
 
 
 def pytest_collection_modifyitems(items):
-    """The longest test goes first, so that the other worker is not left waiting for it."""
-    items.sort(key=lambda item: item.name != "test_a_run_on_defaults_stays_on_this_machine")
+    items.sort(key=lambda item: bool(item.get_closest_marker("long")))
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
+    if item.get_closest_marker("long") and time.time() > float(os.environ.get("TESTS_DEADLINE", "inf")):
+        pytest.skip("this machine is too slow to fit it into CI's time; make test runs it")
 
 
 class Cli:
@@ -192,11 +193,12 @@ def remembering(function):
 
 
 @pytest.fixture(scope="session")
-def same_texts():
-    """Most runs embed the same few texts, and loading the real text models is most of what a run costs."""
-    from cbmflow.encoders import text
+def loaded_once():
+    """Loading the real models is most of what a command costs here, and most runs embed the same few texts."""
+    from cbmflow.encoders import image, text
 
     with pytest.MonkeyPatch.context() as patch:
+        patch.setattr("cbmflow.model.Encoder", image.shared_encoder)
         for step in ("filter", "baselines"):
             patch.setattr(f"cbmflow.tasks.{step}.clip_embeddings", remembering(text.clip_embeddings))
         patch.setattr("cbmflow.tasks.filter.sentence_embeddings", remembering(text.sentence_embeddings))
@@ -219,7 +221,7 @@ def prefect_env(tmp_path_factory):
 
 
 @pytest.fixture(scope="session")
-def first(tmp_path_factory, prefect_env, same_texts):
+def first(tmp_path_factory, prefect_env, loaded_once):
     """A workspace after its first run, with that run's `outcome`. Tests do not change it."""
     cli = Cli(tmp_path_factory.mktemp("first") / "work spacé", prefect_env)
     draw_sample(cli.photos, per_class=10)

@@ -173,6 +173,7 @@ def test_a_new_class_is_asked_about_again_once_a_silent_llm_is_mended(trained, l
     assert "white letters" in [row["concept"] for row in trained("concepts")]
 
 
+@pytest.mark.long
 def test_dvc_repro_does_what_run_does(trained, tmp_path):
     other = Cli(shutil.copytree(trained.root, tmp_path / "other"), trained.env)
     for cli in (trained, other):

@@ -8,6 +8,7 @@ import threading
 from contextlib import ExitStack
 
 import duckdb
+import pytest
 from conftest import background, serving, until
 
 # Loaded by each worker: notes every encoder that it builds and every shard that it begins.
@@ -32,6 +33,7 @@ def embeddings(cli):
         return connection.sql("FROM embeddings ORDER BY ALL").fetchall()
 
 
+@pytest.mark.long
 def test_a_run_on_separate_servers_survives_a_killed_worker_and_sends_mlflow_no_photos(trained, first, tmp_path):
     (remote := tmp_path / "remote").mkdir()
     (preload := tmp_path / "preload.py").write_text(PRELOAD)

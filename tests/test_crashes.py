@@ -28,6 +28,7 @@ def flow_runs(env):
     return httpx.post(f"{url}/flow_runs/filter", json={"sort": "START_TIME_DESC"}, auth=auth).json()
 
 
+@pytest.mark.long
 def test_a_killed_run_is_finished_by_the_next(trained, tmp_path):
     add_images(trained.photos, 4)
     undisturbed = Cli(shutil.copytree(trained.root, tmp_path / "undisturbed"), trained.env).run()

@@ -37,6 +37,7 @@ sys.addaudithook(guard)
 """
 
 
+@pytest.mark.long
 def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

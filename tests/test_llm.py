@@ -108,6 +108,7 @@ def test_a_malformed_address_is_refused(monkeypatch, url):
         choose_llm(LlmParams())
 
 
+@pytest.mark.long
 def test_a_real_compatible_server_answers(monkeypatch, tmp_path):
     with serving("transformers", "serve", cwd=tmp_path, env={"HF_HUB_DISABLE_UPDATE_CHECK": "1"}) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")

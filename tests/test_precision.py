@@ -73,6 +73,7 @@ def frozen(cli):
 
 
 @pytest.mark.usefixtures("bf16")
+@pytest.mark.long
 def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monkeypatch):
     outcome = undecided.run()
     entry = frozen(undecided)["backbone"]
