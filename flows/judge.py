@@ -32,8 +32,10 @@ def judge(new: Version, model_id: str, promotions: Promotions, shelf: Shelf, par
         return _challenge(new, model_id, promotions, shelf, params)
     standings, changes = promotions.standings(), shelf.record(new.number)[0].get("changes")
     standing = standings[new.number]
-    if standing.has_served or new.number < max(standings) or (standing.gate and standing.gate.settings == params):
-        return Judged(standing.gate, changes, open=bool(standing.gate) and not standing.announced)
+    if not standing.gate:  # it was registered without one, and a person may have chosen against it since
+        return Judged(None, changes, open=False)
+    if standing.has_served or new.number < max(standings) or standing.gate.settings == params:
+        return Judged(standing.gate, changes, open=not standing.announced)
     ruling = _challenge(new, model_id, promotions, shelf, params).ruling
     assert ruling
     promotions.record(new.number, ruling)

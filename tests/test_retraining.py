@@ -131,6 +131,19 @@ def test_neither_mlflows_rollback_nor_withdrawn_images_pass_unnoticed(trained, w
     assert [(message["event"], message["version"]) for message in webhook.messages] == [("reverted", 1)]
 
 
+def test_versions_from_before_the_gate_stay_as_they_are_and_can_be_beaten(trained):
+    trained.run(head__nec=4)
+    registry = Registry(Workspace.at(trained.root), "cbmflow")
+    for entry in registry.listed():
+        for key in (key for key in entry.tags if key.startswith(("gate", "promotion"))):
+            registry.client.delete_model_version_tag("cbmflow", str(entry.version), key)
+    shutil.rmtree(trained.root / "versions")
+    outcome = trained.run(**EASY)
+    assert (outcome["version"], outcome["gate"], outcome["champion"]) == (2, None, 1)
+    assert trained.run(head__nec=5)["promoted"] and len(list(trained.root.glob("versions/*"))) == 3
+    assert trained("promote", "1")["promotion"]["action"] == "rolled back"
+
+
 def test_files_that_change_during_a_run_leave_its_record_true(trained, monkeypatch):
     params, image, done = trained.root / "params.yaml", trained.photos / "stop sign" / "001.jpg", []
 
