@@ -29,7 +29,7 @@ from cbmflow.tasks.ingest import take_in
 _ARTIFACT = "cbmflow-audit"
 
 
-@flow(name="cbmflow-audit", persist_result=False)
+@flow(name="cbmflow-audit", persist_result=False, result_serializer="json")
 def audit(root: str, data: str | None = None, model: str = "champion", photos: bool = True) -> State:
     """The state's name is the verdict."""
     workspace = Workspace.at(root)

@@ -60,7 +60,7 @@ def _crashed(flow: Any, flow_run: Any, state: State) -> None:
     webhook.post(Workspace.at(os.environ[WORKSPACE]), "failed", f"A scheduled run crashed. {state.message}")
 
 
-@flow(name="cbmflow-train", persist_result=False, on_crashed=[_crashed])
+@flow(name="cbmflow-train", persist_result=False, result_serializer="json", on_crashed=[_crashed])
 def retrain() -> State:
     """Retrain if the data or the settings have changed, and put the new model through the gate."""
     with _turn("retraining") as workspace:
@@ -71,7 +71,7 @@ def retrain() -> State:
     return Completed(name=state.name, message=state.message)
 
 
-@flow(name="cbmflow-audit", persist_result=False, on_crashed=[_crashed])
+@flow(name="cbmflow-audit", persist_result=False, result_serializer="json", on_crashed=[_crashed])
 def audit_champion() -> State:
     """Audit the champion on the images in schedule.audit_data, or else on its test split."""
     with _turn("audit") as workspace:

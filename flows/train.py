@@ -37,7 +37,8 @@ _ARTIFACT = "cbmflow-train"
 _RESTARTS = 2
 
 
-@flow(name="cbmflow-train", persist_result=False)
+# Prefect stores the exception of a failed run in any case. A pickle of one could hold a request, and so a key.
+@flow(name="cbmflow-train", persist_result=False, result_serializer="json")
 def train(root: str, source: Source = "live") -> State:
     """The state's name is the gate's ruling; Reverted, if the result is an earlier version; or Unchanged."""
     workspace = Workspace.at(root)

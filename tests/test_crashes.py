@@ -69,6 +69,9 @@ def test_each_step_of_recording_can_be_cut_short(trained, monkeypatch):
         assert result.exit_code == 1 and "The disk is full" in result.stderr, target
         assert trained("concepts", "--model", "champion")
     assert flow_runs(trained.env)[0]["state_name"] == "Failed"
+    assert not [
+        path for path in trained.root.glob(".cbmflow/cache/results/*") if not path.read_bytes().startswith(b"{")
+    ]
     assert (trained.run()["champion"], shell("git", "status", "-suno", cwd=trained.root)) == (2, "")
     assert [len(row["promotions"]) for row in trained("history")] == [1, 1]
 
