@@ -10,21 +10,18 @@ from cbmflow.audit import summary
 from cbmflow.audit.findings import Finding
 from cbmflow.audit.lineage import Lineage
 from cbmflow.audit.measures import Accuracy
-from cbmflow.errors import UserError, check_format
+from cbmflow.errors import UserError
 from cbmflow.flows.examine import Subject
 from cbmflow.method.head import CurvePoint
 from cbmflow.model import MODEL_FILES, read_folder
-from cbmflow.params import Params, flatten, parse
-from cbmflow.stores.registry import AUDIT, Registry
-from cbmflow.stores.workspace import PARAMS, Workspace, as_model_folder
+from cbmflow.params import Params
+from cbmflow.stores.registry import Registry
+from cbmflow.stores.shelf import Shelf
+from cbmflow.stores.workspace import Workspace, as_model_folder
 from cbmflow.tasks.cache import File
 from cbmflow.tasks.encoders import pin_encoder
 from cbmflow.tasks.head import store_model
 from cbmflow.tasks.record import BASELINES
-
-
-class _Format(BaseModel):
-    format: int
 
 
 class _Rule(BaseModel):
@@ -65,14 +62,12 @@ def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
 
     registry = Registry(workspace, params.registry.name)
     version = registry.resolve(reference)
-    with registry.download(version) as folder, registry.attached(version, [AUDIT, PARAMS, BASELINES]) as attached:
-        text = (attached / AUDIT).read_bytes()
-        check_format(_Format.model_validate_json(text).format, summary.FORMAT, f"The audit of version {version}")
-        recorded = _Recorded.model_validate_json(text)
+    audit, trained_with = Shelf(workspace, registry).record(version)
+    recorded = _Recorded.model_validate(audit)
+    with registry.download(version) as folder, registry.attached(version, [BASELINES]) as attached:
         paths = sorted(attached.glob(f"{BASELINES}/*"))
         baselines = {path.stem: File.store(workspace, "linear.safetensors", path.read_bytes()) for path in paths}
         subject = _subject(workspace, folder, recorded, baselines)
-        trained_with = dict(flatten(parse((attached / PARAMS).read_bytes())))
     return Recalled(
         name=f"{registry.name}, version {version}",
         subject=subject,

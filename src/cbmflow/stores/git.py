@@ -12,24 +12,23 @@ from cbmflow.files import PARTIAL
 _IDENTITY = {"user.name": "cbmflow", "user.email": "cbmflow@localhost"}
 
 
-def _run(root: Path, *arguments: str) -> subprocess.CompletedProcess[str]:
+def _run(root: Path, *arguments: str, check: bool = True) -> subprocess.CompletedProcess[str]:
     if not shutil.which("git"):
         raise UserError("git is not installed, and DVC needs it to keep versions. Install git and run again.")
-    return subprocess.run(
-        ["git", *arguments], cwd=root, capture_output=True, errors="replace", stdin=subprocess.DEVNULL
-    )
+    command = ["git", *arguments]
+    done = subprocess.run(command, cwd=root, capture_output=True, errors="replace", stdin=subprocess.DEVNULL)
+    if check and done.returncode:
+        raise CbmflowError(f"git failed in {root}: {(done.stderr or done.stdout).strip()}")
+    return done
 
 
 def _git(root: Path, *arguments: str, check: bool = True) -> bool:
-    done = _run(root, *arguments)
-    if check and done.returncode:
-        raise CbmflowError(f"git failed in {root}: {(done.stderr or done.stdout).strip()}")
-    return done.returncode == 0
+    return _run(root, *arguments, check=check).returncode == 0
 
 
 def identity(root: Path) -> str:
     """The user's name and address, as far as git knows them."""
-    return " ".join(filter(None, (_run(root, "config", key).stdout.strip() for key in _IDENTITY)))
+    return " ".join(filter(None, (_run(root, "config", key, check=False).stdout.strip() for key in _IDENTITY)))
 
 
 def past_changes(root: Path, *patterns: str) -> str:
@@ -45,10 +44,7 @@ def past_changes(root: Path, *patterns: str) -> str:
         "--no-textconv",
         "--text",
     )
-    done = _run(root, "log", *options, "--", *(f":(top){pattern}" for pattern in patterns))
-    if done.returncode:
-        raise CbmflowError(f"git failed in {root}: {done.stderr.strip()}")
-    return done.stdout
+    return _run(root, "log", *options, "--", *(f":(top){pattern}" for pattern in patterns)).stdout
 
 
 def covers(root: Path) -> bool:
