@@ -8,8 +8,11 @@ data:
   copies: similar
 concepts:
   file:
+  conceptnet:
+  with_llm: false
   domain:
   samples: 2
+  second_round: 0
 llm:
   model:
   timeout: 60
@@ -23,6 +26,9 @@ filters:
   agreement: auto
 backbone:
   model: open_clip:ViT-B-32/openai
+  checkpoint:
+  layer:
+  pool: mean
   precision: auto
 teacher:
   model: open_clip:ViT-B-32/openai

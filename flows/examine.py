@@ -1,6 +1,6 @@
 """The steps of an audit, in order: the same for a model just trained and for a registered one on new images."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -8,8 +8,8 @@ import numpy as np
 from cbmflow.audit.cases import choose_examples
 from cbmflow.audit.lineage import Lineage
 from cbmflow.audit.summary import Arrival, Training
-from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.data.dataset import Dataset, Item
+from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
 from cbmflow.files import json_bytes
 from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, Embedder
 from cbmflow.method.layer import HELD_OUT_ROWS
@@ -20,11 +20,14 @@ from cbmflow.tasks.audit import Audited, Evidence, Example, audit
 from cbmflow.tasks.baselines import embed_prompts
 from cbmflow.tasks.cache import File
 from cbmflow.tasks.cases import Prediction, explain_example, predict
+from cbmflow.tasks.encoders import has_classifier
 from cbmflow.tasks.head import Stored
 from cbmflow.tasks.progress import progress
 from cbmflow.tasks.report import Reported, report
 
 _CASES_AT_ONCE = 64
+_MATCHED_IMAGES = 500
+_CLASSIFIED_IMAGES = 1000
 
 
 @dataclass(frozen=True)
@@ -92,11 +95,23 @@ def examine(
         shortcuts=shortcuts,
         labels=checks.check_labels(workspace, manifest, new, subject.classes, backbone, judge),
         copies=checks.check_copies(workspace, manifest, new, backbone),
+        classifier=_own_classifier(embedder, subject, train, rows),
         examples=_examples(embedder, model, rows, params, seed),
     )
     return Examined(
         evidence, audit(workspace, model, subject.training, subject.teacher, manifest, arrival, evidence, seed)
     )
+
+
+def _own_classifier(embedder: Embedder, subject: Subject, train: list[Item], rows: list[Prediction]) -> File | None:
+    workspace = embedder.workspace
+    if not train or not has_classifier(workspace, subject.backbone):
+        return None
+    spec = replace(subject.backbone, layer=CLASSIFIER, precision="fp32")
+    some = train[: max(_MATCHED_IMAGES, 6 * len(subject.classes))], rows[:_CLASSIFIED_IMAGES]
+    embedder.embed(spec, [image.sha256 for images in some for image in images])
+    lists = (File.store(workspace, "images.json", json_bytes(images)) for images in some)
+    return checks.check_classifier(workspace, spec.fingerprint, subject.classes, *lists)
 
 
 def _examples(

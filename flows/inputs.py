@@ -44,9 +44,17 @@ def settings(workspace: Workspace, data: Path | None, assignments: Sequence[str]
     file = workspace.params_file()
     file.assign(assignments)
     # A path on the command line is meant from the current folder; in params.yaml it is read from the workspace.
-    for key in assigned_keys(assignments) & {"data.path", "concepts.file"}:
+    for key in assigned_keys(assignments) & {
+        "data.path",
+        "concepts.file",
+        "concepts.conceptnet",
+        "backbone.checkpoint",
+    }:
         if (value := file.params().flat()[key]) and (Path(value).exists() or not workspace.path_of(value).exists()):
             file.set(key, workspace.setting_for(Path(value)))
+    library, _, model = file.params().backbone.model.partition(":")
+    if "backbone.model" in assigned_keys(assignments) and library in ("hf", "cbmflow") and Path(model).is_dir():
+        file.set("backbone.model", f"{library}:{workspace.setting_for(Path(model))}")
     if data is not None:
         file.set("data.path", workspace.setting_for(data))
     return file

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import os
 import shutil
+import sys
 import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
@@ -18,7 +19,7 @@ from cbmflow.errors import UserError
 from cbmflow.flows import server, webhook
 from cbmflow.flows.inputs import Inputs, Source, assigned_keys, gather, settings, source_for
 from cbmflow.logs import log
-from cbmflow.params import Params
+from cbmflow.params import Params, ParamsFile
 from cbmflow.stores.workspace import Workspace, as_model_folder
 
 if TYPE_CHECKING:
@@ -45,8 +46,12 @@ def run(
             _try_llm(workspace, inputs, "llm.model" in assigned)
             if data or assignments or not file.path.exists():
                 # A name that is not a model must not be saved.
-                for key in {"backbone.model", "teacher.model"} & assigned:
-                    resolve(inputs.params.flat()[key], key)
+                if "teacher.model" in assigned:
+                    resolve(inputs.params.teacher.model, "teacher.model")
+                if any(key.startswith("backbone.") for key in assigned - {"backbone.precision"}):
+                    from cbmflow.encoders import own
+
+                    own.check(inputs.params.backbone, workspace.root, len(inputs.classes))
                 files.write(file.path, file.render())
 
             from cbmflow.flows.train import train
@@ -78,10 +83,33 @@ def rebuild(workspace: Workspace, recipe: Recipe, folder: Path, remote_name: str
     file = target.params_file()
     file.tree = dict(recipe.params)
     file.assign(["runner=local", "promotion.review=false"])
+    if not file.params().backbone.is_stock:
+        _bring_backbone(workspace, recipe, target, file)
     files.write(file.path, file.render())
     for name in ("MLFLOW_TRACKING_URI", webhook.VARIABLE):
         os.environ.pop(name, None)
     return run(target, snapshot=True)
+
+
+def _bring_backbone(workspace: Workspace, recipe: Recipe, target: Workspace, file: ParamsFile) -> None:
+    """The user's files may have changed since, so the registry's copy comes first."""
+    from cbmflow.encoders.own import FROM_MODEL
+    from cbmflow.stores.registry import Registry
+
+    params = file.params()
+    registry = Registry(workspace, params.registry.name)
+    if numbers := [entry.version for entry in registry.listed() if entry.tags.get("model_id") == recipe.model_id]:
+        with registry.download(numbers[0]) as folder:
+            shutil.copytree(folder, target.private / "original")
+        file.assign([f"backbone.model={FROM_MODEL}.cbmflow/original", "backbone.checkpoint=", "backbone.layer="])
+        return
+    log.warning("The registry lacks this version, so its backbone is read from your files as they are now.")
+    library, _, model = params.backbone.model.partition(":")
+    sys.path.append(str(workspace.root))  # for a factory's module
+    if library in ("hf", "cbmflow") and workspace.path_of(model).is_dir():
+        file.set("backbone.model", f"{library}:{workspace.path_of(model)}")
+    if params.backbone.checkpoint:
+        file.set("backbone.checkpoint", str(workspace.path_of(params.backbone.checkpoint)))
 
 
 def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> AuditOutcome:

@@ -64,6 +64,10 @@ class Outcome:
             f"skipped, in {len(self.classes)} classes; {self.embedded} embedded in this run",
             f"  Report    {self.report}",
         ]
+        if "classifier_agreement" in metrics:
+            lines.append(
+                f"  Backbone  its own classifier gives the same answer on {metrics['classifier_agreement']:.1%}"
+            )
         if self.gate and (self.gate.champion or self.gate.outcome != "promoted"):
             lines.append(f"  Gate      {self.gate.outcome.capitalize()}. {self.gate.reason}")
         if self.changes and self.registered:

@@ -19,7 +19,7 @@ from cbmflow.stores.registry import Registry
 from cbmflow.stores.shelf import Shelf
 from cbmflow.stores.workspace import Workspace, as_model_folder
 from cbmflow.tasks.cache import File
-from cbmflow.tasks.encoders import pin_encoder
+from cbmflow.tasks.encoders import keep_backbone, pin_encoder
 from cbmflow.tasks.head import store_model
 from cbmflow.tasks.record import BASELINES
 
@@ -86,6 +86,7 @@ def _subject(workspace: Workspace, folder: Path, recorded: _Recorded, baselines:
     backbone, bottleneck = read_folder(folder)
     if not (folder / "concepts.json").is_file():
         raise UserError(f"{folder} has no concepts.json, which an audit needs. Copy the whole model folder.")
+    keep_backbone(workspace, backbone)
     if recorded.lineage:
         teacher = recorded.lineage.teacher
     else:

@@ -29,7 +29,7 @@ from cbmflow.tasks import compare, record
 from cbmflow.tasks.cache import File, Journal, journal, software
 from cbmflow.tasks.cluster import cluster_for
 from cbmflow.tasks.concepts import RawConcepts, generate_concepts, listed_concepts, recorded_concepts
-from cbmflow.tasks.encoders import pin_encoder
+from cbmflow.tasks.encoders import pin_backbone, pin_encoder
 from cbmflow.tasks.filter import filter_text
 from cbmflow.tasks.ingest import Ingested, adopt_snapshot, ingest
 
@@ -89,7 +89,7 @@ def _take_in(workspace: Workspace, inputs: Inputs) -> tuple[Ingested, File]:
 def _train(embedder: Embedder, inputs: Inputs, settings: str, promotions: Promotions) -> tuple[Outcome, bool]:
     """The outcome, and whether its ruling is news."""
     workspace, registry, params, seed = embedder.workspace, promotions.registry, inputs.params, inputs.params.seed
-    backbone = pin_encoder(workspace, params.backbone.model, "backbone.model").spec
+    backbone = pin_backbone(workspace, params.backbone, len(inputs.classes))
     teacher = pin_encoder(workspace, params.teacher.model, "teacher.model").spec
     ingested, raw = _take_in(workspace, inputs)
     dataset = ingested.manifest.read(workspace, Dataset)

@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
+from cbmflow.audit.classifier import OwnClassifier
 from cbmflow.audit.copies import CopyCheck
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.labels import LabelCheck
@@ -43,6 +44,7 @@ class Evidence(BaseModel):
     shortcuts: File
     labels: File
     copies: File
+    classifier: File | None
     examples: list[Example]
 
 
@@ -79,6 +81,7 @@ def audit(
         evidence.shortcuts.read(workspace, ShortcutCheck),
         evidence.labels.read(workspace, LabelCheck | None),  # type: ignore[arg-type]
         evidence.copies.read(workspace, CopyCheck),
+        evidence.classifier.read(workspace, OwnClassifier) if evidence.classifier else None,
     )
     examples = [
         {"path": row.path, "sha256": row.sha256, "truth": row.label or None, "kind": example.kind}

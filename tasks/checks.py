@@ -4,7 +4,7 @@ import numpy as np
 from PIL import Image
 from pydantic import BaseModel
 
-from cbmflow.audit import copies, labels, shortcuts
+from cbmflow.audit import classifier, copies, labels, shortcuts
 from cbmflow.audit.summary import examined
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.decode import decode
@@ -17,6 +17,7 @@ from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.baselines import read_linear
 from cbmflow.tasks.cache import File, step
+from cbmflow.tasks.cases import Prediction
 from cbmflow.tasks.filter import read_texts
 from cbmflow.tasks.head import Stored
 
@@ -75,6 +76,22 @@ def check_labels(
             else:
                 found = labels.check_labels(items, classes, given, labels.leave_one_out(features, given, len(classes)))
     return File.store(workspace, "labels.json", json_bytes(found))
+
+
+@step("classifier")
+def check_classifier(workspace: Workspace, scores: str, classes: list[str], train: File, tested: File) -> File:
+    """`scores` is the fingerprint of the backbone up to its own classifier. `tested` are predictions."""
+    database, number = Database(workspace), {label: k for k, label in enumerate(classes)}
+    items, rows = train.read(workspace, list[Item]), tested.read(workspace, list[Prediction])
+    found = classifier.compare(
+        database.embeddings(scores, [item.sha256 for item in items]),
+        np.array([number[item.label] for item in items]),
+        database.embeddings(scores, [row.sha256 for row in rows]),
+        np.array([number[row.predicted] for row in rows]),
+        np.array([number.get(row.label, -1) for row in rows]),
+        len(classes),
+    )
+    return File.store(workspace, "classifier.json", json_bytes(found))
 
 
 @step("copies")

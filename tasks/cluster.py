@@ -2,19 +2,25 @@
 
 import asyncio
 import logging
+import tempfile
 import threading
 import time
 from collections.abc import Callable, Generator, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack, contextmanager
 from contextvars import copy_context
+from dataclasses import dataclass
+from pathlib import Path
 from typing import Any, TypeVar
 
 import httpx
 from prefect import task
 from prefect.settings import PREFECT_API_URL
 
+from cbmflow.encoders import factories, packed
+from cbmflow.encoders.spec import PACKED
 from cbmflow.errors import CbmflowError, UserError
+from cbmflow.files import sha256
 from cbmflow.logs import log
 from cbmflow.params import DaskParams, Params
 from cbmflow.tasks.cache import software, source_version
@@ -24,6 +30,13 @@ R = TypeVar("R")
 
 _CONNECT_SECONDS = 20
 _KEPT = "Finished work is kept, so run again."
+
+
+@dataclass(frozen=True)
+class Wanted:
+    """A worker's answer when it has yet to be sent a packed backbone."""
+
+    sha256: str
 
 
 def _installed() -> dict[str, str]:
@@ -48,9 +61,25 @@ def _check_worker(expected: dict[str, str], api: str | None = None) -> None:
             ) from None
 
 
-def _work(expected: dict[str, str], function: Callable[..., R], arguments: tuple[Any, ...]) -> R:
+def _work(
+    expected: dict[str, str],
+    function: Callable[..., R],
+    arguments: tuple[Any, ...],
+    backbone: tuple[bytes, dict[str, Path]] | None,
+) -> R | Wanted:
+    """`backbone` is a packed one's file, with the factories that the user has named."""
     _check_worker(expected)  # it may have joined since the start
-    return function(*arguments)
+    with tempfile.TemporaryDirectory() as folder:
+        if backbone:
+            Path(folder, PACKED).write_bytes(backbone[0])
+            packed.offer(sha256(backbone[0]), Path(folder, PACKED))
+            factories.allowed.update(backbone[1])
+        try:
+            return function(*arguments)
+        except packed.MissingBackbone as missing:
+            if backbone:
+                raise
+            return Wanted(missing.args[1])
 
 
 class Cluster:
@@ -105,11 +134,17 @@ class Cluster:
 
     def call(self, name: str, function: Callable[..., R], *arguments: Any) -> R:
         """Run a library function as a Prefect task on a worker. Dask runs it again elsewhere if that worker dies."""
+        parameters = {"expected": _installed(), "function": function, "arguments": arguments, "backbone": None}
+        if isinstance(result := self._submit(name, parameters), Wanted):
+            backbone = packed.find(result.sha256).read_bytes(), factories.allowed
+            return self._submit(name, parameters | {"backbone": backbone})
+        return result
+
+    def _submit(self, name: str, parameters: dict[str, Any]) -> Any:
         from distributed import KilledWorker
         from distributed.client import FutureCancelledError
 
         runner, remote = self._connected(), task(name=name, persist_result=False)(_work)
-        parameters = {"expected": _installed(), "function": function, "arguments": arguments}
         # In the calling task's context, all of that task's arguments would be sent too.
         future, staffed = self._flow_context.copy().run(runner.submit, remote, parameters), time.monotonic()
         try:

@@ -8,7 +8,9 @@ from cbmflow import files
 from cbmflow.audit.gate import Ruling
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.data.dataset import Dataset
+from cbmflow.encoders import packed
 from cbmflow.errors import CbmflowError
+from cbmflow.model import read_folder
 from cbmflow.params import Params, render
 from cbmflow.stores import versions
 from cbmflow.stores.database import Database
@@ -106,9 +108,11 @@ def register(
     attached |= {f"{BASELINES}/{name}.safetensors": file for name, file in baselines.items()}
     attached[PARAMS] = File.store(workspace, PARAMS, render(params.model_dump()))
     data = "synthetic" if params.data.path is None else "own"
+    backbone = read_folder(workspace.root / model.folder)[0]
     entry = Entry(
         key=key,
         model_folder=workspace.root / model.folder,
+        backbone=packed.find(backbone.sha256) if backbone.is_packed else None,
         params=params.flat(),
         metrics=metrics,
         tags=versioned.versions | {"data": data, "model_id": model.model_id, "code_version": code_version()[:12]},

@@ -26,6 +26,7 @@ for _name, _value in {
     "MLFLOW_MODEL_CATALOG_URI": "",
     "HF_HUB_DISABLE_TELEMETRY": "1",
     "OPENVINO_TELEMETRY_OPTOUT": "1",
+    "ORT_DISABLE_TELEMETRY": "1",
 }.items():
     os.environ.setdefault(_name, _value)
 

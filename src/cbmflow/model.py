@@ -9,13 +9,15 @@ import torch
 
 from cbmflow.data.decode import ImageSource
 from cbmflow.encoders.image import Encoder
+from cbmflow.encoders.packed import offered
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck, Decision
 
-FORMAT = 2
-MODEL_FILES = ("model.json", "bottleneck.safetensors", "concepts.json", "groups.json")
+FORMAT = 3
+MODEL_FILES = ("model.json", "bottleneck.safetensors", "concepts.json", "groups.json", "edits.json")
+"""Beside these lies the backbone's file, if it is packed."""
 
 
 class ConceptModel(torch.nn.Module):
@@ -56,8 +58,9 @@ class ConceptModel(torch.nn.Module):
 
 
 def folder_files(backbone: EncoderSpec, bottleneck: Bottleneck) -> dict[str, bytes]:
-    """The contents of a model folder, by file name."""
-    card = {"format": FORMAT, "classes": bottleneck.classes, "concepts": bottleneck.concepts, "backbone": backbone}
+    """The contents of a model folder, by file name, but for a packed backbone."""
+    needed = FORMAT if backbone.is_packed else 2  # the earliest that can describe it, so that equal models stay equal
+    card = {"format": needed, "classes": bottleneck.classes, "concepts": bottleneck.concepts, "backbone": backbone}
     arrays = {name: tensor.cpu().numpy() for name, tensor in bottleneck.state_dict().items()}
     return {"model.json": json_bytes(card), "bottleneck.safetensors": safetensors.numpy.save(arrays)}
 
@@ -67,7 +70,7 @@ def read_folder(folder: Path) -> tuple[EncoderSpec, Bottleneck]:
         card = json.loads((folder / "model.json").read_bytes())
         check_format(card["format"], FORMAT, f"The model in {folder}")
         arrays = safetensors.numpy.load_file(folder / "bottleneck.safetensors")
-        return EncoderSpec(**card["backbone"]), Bottleneck(card["classes"], card["concepts"], arrays)
+        return offered(EncoderSpec(**card["backbone"]), folder), Bottleneck(card["classes"], card["concepts"], arrays)
     except (OSError, ValueError, KeyError, safetensors.SafetensorError) as error:
         raise UserError(
             f"{folder} is not a whole cbmflow model ({error}). Give a folder with model.json and "

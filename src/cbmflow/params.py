@@ -27,8 +27,11 @@ class DataParams(Section):
 
 class ConceptParams(Section):
     file: str | None = None
+    conceptnet: str | None = None
+    with_llm: bool = False
     domain: str | None = None
     samples: int = Field(default=2, ge=1, le=20)
+    second_round: int = Field(default=0, ge=0, le=1000)
 
 
 class LlmParams(Section):
@@ -48,7 +51,15 @@ class FilterParams(Section):
 
 class BackboneParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
+    checkpoint: str | None = None
+    layer: str | None = None
+    pool: Literal["mean", "max", "cls"] = "mean"
     precision: Literal["auto", "fp32"] = "auto"
+
+    @property
+    def is_stock(self) -> bool:
+        """Whether a hub holds it as it is used."""
+        return self.model.startswith(("open_clip:", "timm:")) and not self.checkpoint and not self.layer
 
 
 class TeacherParams(Section):

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from cbmflow.audit import cases, concepts, controls, copies, drift, fidelity, labels, measures, performance, shortcuts
+from cbmflow.audit.classifier import OwnClassifier
 from cbmflow.audit.concepts import Profile, Sweep, Weight
 from cbmflow.audit.findings import Finding, Verdict, by_severity, counted, quoted, verdict
 from cbmflow.audit.measures import Accuracy
@@ -65,6 +66,7 @@ class Checks:
     shortcuts: shortcuts.ShortcutCheck
     labels: labels.LabelCheck | None
     copies: copies.CopyCheck
+    classifier: OwnClassifier | None = None
 
 
 @dataclass(frozen=True)
@@ -97,6 +99,7 @@ class Audit:
     test: Accuracy | None
     without_leaks: Accuracy | None
     baselines: list[controls.Baseline]
+    own_classifier: OwnClassifier | None
     confusions: list[measures.Confusion]
     calibration: measures.Calibration | None
     curve: list[CurvePoint]
@@ -118,6 +121,8 @@ class Audit:
         if self.test and self.calibration:
             scored = {"accuracy": self.test.value, "accuracy_low": self.test.low, "accuracy_high": self.test.high}
             scored["calibration_error"] = self.calibration.error
+        if self.own_classifier:
+            scored["classifier_agreement"] = self.own_classifier.agreement.value
         severities = Counter(finding.severity for finding in self.findings)
         return {
             **scored,
@@ -194,6 +199,7 @@ def build_audit(
         test=overall,
         without_leaks=accuracy(known & [item not in leaked for item in test]) if leaked else None,
         baselines=baselines,
+        own_classifier=checks.classifier,
         confusions=measures.confusions(given[known].tolist(), predicted[known].tolist()),
         calibration=measures.calibration(confidence[known], right[known]) if overall else None,
         curve=model.training.curve,

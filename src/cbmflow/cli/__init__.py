@@ -4,6 +4,7 @@ import click
 
 from cbmflow.cli.audit import audit
 from cbmflow.cli.concepts import concepts
+from cbmflow.cli.export import export
 from cbmflow.cli.predict import explain, predict
 from cbmflow.cli.run import init, run
 from cbmflow.cli.services import schedule, serve, ui
@@ -24,6 +25,7 @@ from cbmflow.cli.versions import diff, history, promote
         promote,
         schedule,
         serve,
+        export,
         ui,
         push,
         rebuild,

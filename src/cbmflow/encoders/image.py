@@ -16,7 +16,7 @@ from cbmflow import hub
 from cbmflow.data.decode import ImageSource, decode
 from cbmflow.encoders import cpu
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
-from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
 from cbmflow.logs import log
 
 COMPILE_FROM_IMAGES = 200_000
@@ -75,7 +75,7 @@ class Encoder(torch.nn.Module):
 
     @property
     def device(self) -> torch.device:
-        return next(self.parameters()).device
+        return self.standardise.get_buffer("mean").device
 
     def runtime(self) -> cpu.CpuRuntime | TorchRuntime:
         if self.device not in self._runtimes:
@@ -179,6 +179,10 @@ def load_clip(spec: EncoderSpec) -> tuple[Any, Any]:
 
 
 def _load(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
+    if spec.is_packed:
+        from cbmflow.encoders.packed import unpack
+
+        return unpack(spec)
     if spec.library == "open_clip":
         clip, transform = load_clip(spec)
         return clip.visual, transform
@@ -186,5 +190,6 @@ def _load(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
     import timm
 
     local = {"file": str(spec.weights()), "custom_load": False}
-    network = timm.create_model(spec.architecture, pretrained=True, num_classes=0, pretrained_cfg_overlay=local)
+    headless = {} if spec.layer == CLASSIFIER else {"num_classes": 0}
+    network = timm.create_model(spec.architecture, pretrained=True, pretrained_cfg_overlay=local, **headless)
     return network, timm.data.create_transform(**spec.preprocess)

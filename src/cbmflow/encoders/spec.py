@@ -11,7 +11,13 @@ from cbmflow.files import digest, file_sha256
 
 # Raise this when a change to decoding or preprocessing changes any embedding.
 _PIXELS_VERSION = 1
-_EXAMPLES = "Write it as open_clip:ViT-B-32/openai or timm:resnet18.a1_in1k."
+EXAMPLES = (
+    "Write it as open_clip:ViT-B-32/openai, timm:resnet18.a1_in1k, hf:facebook/dinov2-small, torchvision:resnet50 or "
+    "python:module:factory."
+)
+PACKED = "backbone.safetensors"
+CLASSIFIER = "(classifier)"
+"""The `layer` at which a network gives its own scores for classes."""
 
 
 @dataclass(frozen=True)
@@ -42,13 +48,18 @@ class EncoderSpec:
         parts = self.library, self.architecture, self.sha256, self.layer, self.preprocess, self.precision
         return digest(*parts, _PIXELS_VERSION, *[float(self.jpeg_headroom)] * bool(self.jpeg_headroom))[:16]
 
+    @property
+    def is_packed(self) -> bool:
+        """Whether it travels with the model, as no hub holds it."""
+        return self.filename == PACKED
+
     def is_current(self) -> bool:
         """Whether the name still stands for these weights in the hub's local cache."""
-        return _sha256(hub.weights_file(self.repo, [self.filename])) == self.sha256
+        return current_sha256(hub.weights_file(self.repo, [self.filename])) == self.sha256
 
     def weights(self) -> Path:
         path = hub.weights_file(self.repo, [self.filename], self.revision)
-        if _sha256(path) != self.sha256:
+        if current_sha256(path) != self.sha256:
             raise UserError(
                 f"{path} is not the weights file that this model was trained with. Delete {path.resolve()} and try "
                 "again, to download it anew."
@@ -66,12 +77,12 @@ def resolve(name: str, key: str) -> EncoderSpec:
     elif library == "timm":
         architecture, repo, filenames, preprocess = _timm(model, key)
     else:
-        raise UserError(f"Unknown {key} '{name}'. {_EXAMPLES}")
+        raise UserError(f"Unknown {key} '{name}'. {EXAMPLES}")
     if not repo:
         raise UserError(f"{key} '{name}' has no weights on the Hugging Face hub. Choose another model.")
     path = hub.weights_file(repo, filenames)
     # The hub's cache keeps a file under snapshots/<commit>/.
-    return EncoderSpec(name, library, architecture, repo, path.parent.name, path.name, _sha256(path), preprocess)
+    return EncoderSpec(name, library, architecture, repo, path.parent.name, path.name, current_sha256(path), preprocess)
 
 
 def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
@@ -82,7 +93,7 @@ def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any
     config = open_clip.get_pretrained_cfg(architecture, tag)
     if not config:
         known = (f"open_clip:{name}/{weights}" for name, weights in open_clip.list_pretrained())
-        raise UserError(f"Unknown {key} 'open_clip:{model}'.{suggest(f'open_clip:{model}', known) or ' ' + _EXAMPLES}")
+        raise UserError(f"Unknown {key} 'open_clip:{model}'.{suggest(f'open_clip:{model}', known) or ' ' + EXAMPLES}")
     if config.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
         architecture += "-quickgelu"
     repo, _, filename = config.get("hf_hub", "").rpartition("/")
@@ -91,20 +102,33 @@ def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any
     return architecture, repo, filenames, preprocess
 
 
-def _timm(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
+def timm_config(model: str, key: str) -> Any:
     import timm
 
     try:
-        config = timm.models.get_pretrained_cfg(model, allow_unregistered=False)
+        return timm.models.get_pretrained_cfg(model, allow_unregistered=False)
     except RuntimeError:
         known = (f"timm:{name}" for name in timm.list_pretrained())
-        raise UserError(f"Unknown {key} 'timm:{model}'.{suggest(f'timm:{model}', known) or ' ' + _EXAMPLES}") from None
+        raise UserError(f"Unknown {key} 'timm:{model}'.{suggest(f'timm:{model}', known) or ' ' + EXAMPLES}") from None
+
+
+def timm_classifies(model: str) -> bool:
+    """Whether the published weights end in classes. Others end in nothing, or in CLIP's projection."""
+    import timm
+
+    return bool(timm.data.infer_imagenet_subset(timm_config(model, "backbone.model").to_dict()))
+
+
+def _timm(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
+    import timm
+
+    config = timm_config(model, key)
     architecture = f"{config.architecture}.{config.tag}"
     filenames = [config.hf_hub_filename] if config.hf_hub_filename else ["model.safetensors", "pytorch_model.bin"]
     return architecture, config.hf_hub_id, filenames, timm.data.resolve_data_config(pretrained_cfg=config.to_dict())
 
 
-def _sha256(path: Path) -> str:
+def current_sha256(path: Path) -> str:
     stat = path.stat()
     return _remembered_sha256(path, stat.st_size, stat.st_ctime_ns)
 

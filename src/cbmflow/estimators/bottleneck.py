@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
-from sklearn.base import BaseEstimator, ClassifierMixin
+from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from cbmflow.concepts import filters
@@ -19,7 +19,7 @@ Cutoff = float | Literal["auto"]
 _LEAST_TEACHER_ROWS = 10
 
 
-class ConceptBottleneck(ClassifierMixin, BaseEstimator):
+class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A label-free concept bottleneck model, on embeddings that you already have.
 
     Parameters
@@ -156,6 +156,10 @@ class ConceptBottleneck(ClassifierMixin, BaseEstimator):
     def transform(self, X: Any) -> np.ndarray:
         """Concept activations (N, kept), in deviations from the training mean."""
         return np.concatenate(list(self._activations(X)))
+
+    def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        check_is_fitted(self, "coef_")
+        return np.array(self.concepts_, dtype=object)
 
     def predict(self, X: Any) -> np.ndarray:
         return np.concatenate([self.head_.predict(z) for z in self._activations(X)])

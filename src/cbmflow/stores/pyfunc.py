@@ -1,6 +1,7 @@
 """The code of a registered model. MLflow stores this file with each version and runs it on loading."""
 
 import sys
+from pathlib import Path
 from typing import Any
 
 import pandas as pd
@@ -18,6 +19,9 @@ class ImageClassifier(PythonModel):
             import cbmflow
         finally:
             sys.path.pop()
+        from cbmflow.encoders import factories
+
+        factories.allow_in(Path(context.artifacts["model"]), Path.cwd())
         self.model = cbmflow.load(context.artifacts["model"])
 
     def predict(self, context: Any, model_input: pd.DataFrame, params: Any = None) -> pd.DataFrame:

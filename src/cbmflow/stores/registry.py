@@ -1,5 +1,6 @@
 """MLflow: runs, and the registered versions of the model."""
 
+import filecmp
 import os
 import re
 import shutil
@@ -7,7 +8,7 @@ import sqlite3
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext
+from contextlib import closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
@@ -23,7 +24,10 @@ from mlflow.store.artifact.artifact_repository_registry import get_artifact_repo
 from mlflow.types import ColSpec, Schema
 from sqlalchemy import URL, make_url
 
+from cbmflow.encoders import factories
+from cbmflow.encoders.spec import PACKED
 from cbmflow.errors import CbmflowError, UserError
+from cbmflow.files import PARTIAL
 from cbmflow.model import ConceptModel
 from cbmflow.params import RegistryParams
 from cbmflow.stores.workspace import Workspace
@@ -61,6 +65,8 @@ class Entry:
     key: str
     """A digest of everything that makes it a new version."""
     model_folder: Path
+    backbone: Path | None
+    """Its file, if it is packed."""
     params: Mapping[str, Any]
     metrics: Mapping[str, float]
     tags: Mapping[str, str]
@@ -80,7 +86,7 @@ class Registry:
     """The workspace's own registry, or the one at ``MLFLOW_TRACKING_URI``."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
-        self.name = name
+        self.name, self._root = name, workspace.root
         self.folder = workspace.private / "mlflow"
         self.external = os.environ.get("MLFLOW_TRACKING_URI")
         self.is_own = not self.external and name == RegistryParams().name
@@ -210,6 +216,8 @@ class Registry:
                     self.client.set_terminated(killed.info.run_id, "KILLED")
             model, source = Path(scratch, "model"), Path(scratch, "source")
             shutil.copytree(entry.model_folder, model)
+            if entry.backbone:
+                shutil.copyfile(entry.backbone, model / PACKED)
             shutil.copytree(Path(__file__).parents[1], source / "cbmflow", ignore=shutil.ignore_patterns("__pycache__"))
             with mlflow.start_run(experiment_id=experiment_id, tags=dict(entry.tags)) as run:
                 mlflow.log_params(dict(entry.params))
@@ -225,6 +233,8 @@ class Registry:
                     ),
                     pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
                 )
+            if entry.backbone and not self.external:
+                self._share_backbone(logged.model_id)
             if not self.client.search_registered_models(f"name = '{self.name}'"):
                 self.client.create_registered_model(self.name)
             tags = {**entry.tags, **entry.version_tags, KEY_TAG: entry.key}
@@ -232,6 +242,15 @@ class Registry:
                 self.name, logged.model_uri, run.info.run_id, tags, model_id=logged.model_id
             )
         return int(version.version)
+
+    def _share_backbone(self, model_id: str) -> None:
+        """Versions with the same backbone take its space once, where the disk has hard links."""
+        copies = list(self.folder.glob(f"artifacts/models/*/artifacts/artifacts/model/{PACKED}"))
+        (new,) = (path for path in copies if model_id in path.parts)
+        if same := next((path for path in copies if path != new and filecmp.cmp(path, new, shallow=False)), None):
+            with suppress(OSError):
+                (link := new.with_name(f".{PARTIAL}")).hardlink_to(same)
+                link.replace(new)
 
     def _files_of(self, run: str) -> Any:
         # The client remembers where a run's files lie by the run's id, which a copy of the workspace shares.
@@ -281,6 +300,7 @@ class Registry:
             with self._current():
                 location = self.client.get_model_version_download_uri(self.name, str(version))
                 folder = mlflow.artifacts.download_artifacts(f"{location}/artifacts/model", dst_path=scratch)
+            factories.allow_in(Path(folder), self._root)
             yield Path(folder)
 
     def load(self, reference: str) -> ConceptModel:

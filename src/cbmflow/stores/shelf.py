@@ -11,7 +11,8 @@ from cbmflow import files
 from cbmflow.audit import summary
 from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.image import shared_encoder
+from cbmflow.encoders.image import Encoder, shared_encoder
+from cbmflow.encoders.packed import MissingBackbone
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import check_format
 from cbmflow.matrices import spans
@@ -30,6 +31,7 @@ class Shelf:
     def __init__(self, workspace: Workspace, registry: Registry) -> None:
         self.workspace, self.registry = workspace, registry
         self._images: dict[str, Path] = {}
+        self._packed_in: dict[str, int] = {}
 
     def record(self, number: int) -> tuple[dict[str, Any], dict[str, Any]]:
         """A version's audit.json, and its settings by dotted key."""
@@ -41,6 +43,8 @@ class Shelf:
     def open(self, number: int) -> Version:
         with self.registry.download(number) as folder:
             model = read_folder(folder)
+        if model[0].is_packed:
+            self._packed_in[model[0].sha256] = number
         tags, (audit, params), dataset = self.registry.tags(number), self.record(number), None
         held = versions.cached_files(self.workspace.root, tags["data_version"])
         if (manifest := held.pop(self.workspace.snapshot.manifest.name, None)) and manifest.exists():
@@ -55,6 +59,13 @@ class Shelf:
         paths = self._images.get(sha256), self.workspace.snapshot.file(sha256)
         return next((path for path in paths if path and path.exists()), None)
 
+    def encoder(self, spec: EncoderSpec) -> Encoder:
+        try:
+            return shared_encoder(spec)
+        except MissingBackbone:
+            with self.registry.download(self._packed_in[spec.sha256]) as folder:
+                return shared_encoder(read_folder(folder)[0])
+
     def features(self, spec: EncoderSpec, hashes: Sequence[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         """From the store, and for what it lacks, from the images."""
         missing = set(hashes)
@@ -66,6 +77,6 @@ class Shelf:
                 yield from ((stored[some], rows[some]) for some in spans(len(stored), 2048))
         paths = {sha256: path for sha256 in sorted(missing) if (path := self.locate(sha256))}
         left = list(paths)
-        for batch in shared_encoder(spec).embed_all(paths.values()) if paths else ():
+        for batch in self.encoder(spec).embed_all(paths.values()) if paths else ():
             yield left[: len(batch)], batch
             left = left[len(batch) :]

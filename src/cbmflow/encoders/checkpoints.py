@@ -1,0 +1,63 @@
+"""Put a user's weights into a network, without running any code from their file."""
+
+import argparse
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from cbmflow.errors import UserError
+
+_WRAPPERS = ("state_dict_ema", "model_ema", "state_dict", "model_state_dict", "model")
+_ADVICE = "Where you trust it, load it and save its weights alone: torch.save(network.state_dict(), 'weights.pt')"
+
+
+def _read(path: Path) -> dict[str, torch.Tensor]:
+    try:
+        if path.suffix == ".safetensors":
+            return safetensors.torch.load_file(path)
+        with torch.serialization.safe_globals([argparse.Namespace]):  # timm's training script stores its options
+            content: Any = torch.load(path, "cpu", weights_only=True)
+    except Exception:  # a damaged file raises many kinds
+        raise UserError(
+            f"backbone.checkpoint {path} is damaged, or holds pickled objects, which cbmflow does not run. {_ADVICE}"
+        ) from None
+    if isinstance(content, Mapping):
+        content = next((content[key] for key in _WRAPPERS if isinstance(content.get(key), Mapping)), content)
+    if not isinstance(content, Mapping) or not any(map(torch.is_tensor, content.values())):
+        raise UserError(f"backbone.checkpoint {path} holds no weights by name. {_ADVICE}")
+    return {str(name): value for name, value in content.items() if torch.is_tensor(value)}
+
+
+def load_into(network: torch.nn.Module, path: Path, classifier: str | None) -> bool:
+    """Every weight must be there, but those of the last layer, `classifier`, which takes the checkpoint's width.
+
+    Returns whether that layer was there.
+    """
+    state, first = _read(path), next(iter(network.state_dict()))
+    # DataParallel, torch.compile and training frameworks each put a prefix before every name.
+    prefix = min((name.removesuffix(first) for name in state if f".{name}".endswith(f".{first}")), key=len, default="")
+    state = {name.removeprefix(prefix): value for name, value in state.items() if name.startswith(prefix)}
+    if found := f"{classifier}.weight" in state:
+        layer = network.get_submodule(str(classifier))
+        for name, own in list(layer.named_parameters()):
+            setattr(layer, name, torch.nn.Parameter(torch.zeros(len(state[f"{classifier}.weight"]), *own.shape[1:])))
+    expected = network.state_dict()
+    excused = ("num_batches_tracked", *([] if found else [f"{classifier}.weight", f"{classifier}.bias"]))
+    problems = [f"it lacks '{name}'" for name in expected if name not in state and not name.endswith(excused)]
+    problems += [f"the network has no '{name}'" for name in state if name not in expected]
+    problems += [
+        f"'{name}' is {tuple(state[name].shape)}, not {tuple(own.shape)}"
+        for name, own in expected.items()
+        if name in state and state[name].shape != own.shape
+    ]
+    if problems:
+        raise UserError(
+            f"backbone.checkpoint {path} does not fit backbone.model: {problems[0]} ({len(problems)} differences in "
+            "all). Name the architecture that it was trained with or, if you changed that, build it in a function and "
+            "use python:module:factory."
+        )
+    network.load_state_dict(state, strict=False)
+    return found

@@ -1,0 +1,134 @@
+"""Open a backbone in its own library, whole, with its own preprocessing."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+from torchvision import transforms
+
+from cbmflow import hub
+from cbmflow.encoders import factories
+from cbmflow.encoders.image import load_clip
+from cbmflow.encoders.preprocessing import Transform
+from cbmflow.encoders.spec import resolve, timm_config
+from cbmflow.errors import UserError, describe, suggest
+from cbmflow.files import file_sha256
+from cbmflow.logs import log
+
+_KEY = "backbone.model"
+_HEADS = ("fc", "head", "heads", "classifier")
+
+
+@dataclass(frozen=True)
+class Opened:
+    network: Any
+    transform: Transform
+    classifier: str | None = None
+    """The name of its last layer, if that gives the scores of classes."""
+    source: str = ""
+    """The hub's commit, or a digest of the factory's file."""
+
+
+def last_layer(network: torch.nn.Module, within: tuple[str, ...] | None = _HEADS) -> str | None:
+    found = [
+        name
+        for name, layer in network.named_modules()
+        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and (not within or name.partition(".")[0] in within)
+    ]
+    return found[-1] if found else None
+
+
+def _timm(model: str, root: Path, pretrained: bool) -> Opened:
+    import timm
+
+    config = timm_config(model, _KEY)
+    local = {"file": str(resolve(f"timm:{model}", _KEY).weights()), "custom_load": False} if pretrained else {}
+    # A checkpoint may bring a classifier where the published weights have none.
+    width = {} if pretrained else {"num_classes": config.num_classes or 1000}
+    network = timm.create_model(model, pretrained=pretrained, pretrained_cfg_overlay=local, **width)
+    transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=config.to_dict()))
+    names = {layer: name for name, layer in network.named_modules() if hasattr(layer, "weight")}
+    return Opened(network, transform, names.get(network.get_classifier()) or last_layer(network))
+
+
+def _open_clip(model: str, root: Path, pretrained: bool) -> Opened:
+    clip, transform = load_clip(spec := resolve(f"open_clip:{model}", _KEY))
+    return Opened(clip.visual, transform, source=spec.revision)
+
+
+def _torchvision(model: str, root: Path, pretrained: bool) -> Opened:
+    import torchvision
+
+    architecture, _, tag = model.partition("/")
+    known = torchvision.models.list_models(torchvision.models)
+    if architecture not in known:
+        raise UserError(f"torchvision has no classifier '{architecture}'.{suggest(architecture, known)}")
+    choices = torchvision.models.get_model_weights(architecture).__members__
+    if not (weights := choices.get(tag or "DEFAULT")):
+        raise UserError(f"torchvision's {architecture} has no weights '{tag}'. It has {', '.join(choices)}.")
+    options: dict[str, Any] = {}
+    if architecture in ("googlenet", "inception_v3"):  # as torchvision builds them for its weights
+        options = {"transform_input": True, "init_weights": False, "aux_logits": pretrained or architecture[0] == "i"}
+    elif architecture.startswith("vit_"):
+        options = {"image_size": weights.meta["min_size"][0]}
+    if pretrained:
+        try:  # torchvision's own loading would unpickle the file freely, so it must pass this first
+            weights.get_state_dict(check_hash=True, weights_only=True)
+        except Exception as error:  # the network and the file raise many kinds
+            raise UserError(
+                f"Could not get torchvision's weights for {architecture} ({describe(error)}). Check that this machine "
+                "can reach download.pytorch.org, or give a file in backbone.checkpoint."
+            ) from None
+    network = torchvision.models.get_model(architecture, **({"weights": weights} if pretrained else options))
+    return Opened(network, weights.transforms(), last_layer(network))
+
+
+def local_folder(model: str, root: Path) -> Path | None:
+    """The folder that ``hf:model`` names, if it is not on the hub."""
+    return folder if (folder := root / Path(model).expanduser()).is_dir() else None
+
+
+def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
+    import transformers
+
+    name, safely = str(local_folder(model, root) or model), {"trust_remote_code": False}
+    config = hub.pretrained(transformers.AutoConfig.from_pretrained, name, **safely)
+    processor = hub.pretrained(transformers.AutoImageProcessor.from_pretrained, name, **safely)
+    classifies = any("ForImageClassification" in kind for kind in config.architectures or [])
+    kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
+    network, loading = hub.pretrained(
+        kind.from_pretrained, name, dtype=torch.float32, output_loading_info=True, **safely
+    )
+    if missing := sorted(key for key in loading["missing_keys"] if not key.startswith("pooler.")):
+        raise UserError(f"The weights of hf:{model} lack '{missing[0]}'. Save the whole model with save_pretrained.")
+    if loading["missing_keys"]:  # it would be random
+        network.pooler = None
+
+    def transform(image: Any) -> torch.Tensor:
+        return processor(image, return_tensors="pt")["pixel_values"][0]
+
+    commit = hub.weights_file(name, ["config.json"]).parent.name if not local_folder(model, root) else ""
+    if classifies:
+        return Opened(network, transform, last_layer(network), commit)
+    return Opened(getattr(network, "vision_model", network), transform, None, commit)
+
+
+def _python(model: str, root: Path, pretrained: bool) -> Opened:
+    factories.allowed[name := f"python:{model}"] = root
+    network, transform, file = factories.build(name)
+    if transform is None and hasattr(network, "pretrained_cfg"):
+        import timm
+
+        transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
+    if transform is None:
+        log.info("%s gives no preprocessing, so it gets ImageNet's. To change that, return (module, transform).", name)
+        normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
+        transform = transforms.Compose(
+            [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), normalise]
+        )
+    return Opened(network, transform, last_layer(network), file_sha256(file) if file else "")
+
+
+OPENERS = {"timm": _timm, "open_clip": _open_clip, "torchvision": _torchvision, "hf": _hugging_face, "python": _python}
+"""Each takes the model's name, the workspace, and whether its published weights are wanted."""

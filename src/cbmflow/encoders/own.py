@@ -1,0 +1,130 @@
+"""From the `backbone` settings to a packed backbone, for any network that is not simply a hub's."""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from cbmflow.encoders import checkpoints, layers, libraries, packed, preprocessing
+from cbmflow.encoders.graph import Untraceable
+from cbmflow.encoders.layers import Place, Tapped
+from cbmflow.encoders.spec import EXAMPLES, PACKED, EncoderSpec, current_sha256, resolve, timm_classifies
+from cbmflow.errors import CbmflowError, UserError, describe
+from cbmflow.files import sha256
+from cbmflow.logs import log
+from cbmflow.params import BackboneParams
+
+FROM_MODEL = "cbmflow:"
+"""Comes before a model folder whose backbone is to be used."""
+
+
+@dataclass(frozen=True)
+class Prepared:
+    parts: dict[str, Tapped]
+    preprocess: dict[str, Any]
+    pixels: torch.Tensor
+    source: str
+
+
+def _checkpoint(params: BackboneParams, root: Path) -> Path | None:
+    path = root / Path(params.checkpoint).expanduser() if params.checkpoint else None
+    if path and not path.is_file():
+        raise UserError(f"There is no file {path}. Correct backbone.checkpoint, or set it to null.")
+    return path
+
+
+def of_model(params: BackboneParams, root: Path) -> EncoderSpec:
+    folder = root / Path(params.model.removeprefix(FROM_MODEL)).expanduser()
+    if params.checkpoint or params.layer:
+        raise UserError(f"{params.model} is used as it is. Set backbone.checkpoint and backbone.layer to null.")
+    try:
+        return packed.offered(EncoderSpec(**json.loads((folder / "model.json").read_bytes())["backbone"]), folder).plain
+    except (OSError, ValueError, KeyError, TypeError):
+        raise UserError(f"{folder} is not a cbmflow model folder. Correct backbone.model.") from None
+
+
+def check(params: BackboneParams, root: Path, classes: int) -> None:
+    """Refuse settings that name no usable network."""
+    if params.is_stock:
+        resolve(params.model, "backbone.model")
+    elif params.model.startswith(FROM_MODEL):
+        of_model(params, root)
+    else:
+        prepare(params, root, classes)
+
+
+def local_files(params: BackboneParams, root: Path) -> list[str]:
+    """The SHA-256 of each file of the user's that the settings name."""
+    library, _, model = params.model.partition(":")
+    folder = libraries.local_folder(model, root) if library == "hf" else None
+    paths = [_checkpoint(params, root), *(sorted(folder.iterdir()) if folder else [])]
+    return [current_sha256(path) for path in paths if path and path.is_file()]
+
+
+@torch.no_grad()
+def prepare(params: BackboneParams, root: Path, classes: int) -> Prepared:
+    library, _, model = params.model.partition(":")
+    if library not in libraries.OPENERS:
+        raise UserError(f"Unknown backbone.model '{params.model}'. {EXAMPLES}")
+    checkpoint = _checkpoint(params, root)
+    opened = libraries.OPENERS[library](model, root, not checkpoint)
+    network, last = opened.network.eval().requires_grad_(False), opened.classifier
+    trained = library != "timm" or timm_classifies(model)
+    if checkpoint:
+        trained = checkpoints.load_into(network, checkpoint, last) or not last
+    try:
+        preprocess = preprocessing.describe(opened.transform)
+        pixels = packed.trial_pixels(preprocessing.rebuilt(preprocess, opened.transform))
+        output = layers.read(network, "", False, pixels.clone())
+        if library == "python" and not last and getattr(output, "shape", None) == (len(pixels), classes):
+            last = libraries.last_layer(network, None)
+        # A layer may be called a head, and yet be unused or give a map.
+        if last and (getattr(output, "ndim", 0) != 2 or layers.read(network, last, True, pixels.clone()) is None):
+            last = None
+        before = not params.layer and bool(last)
+        place = layers.locate(network, params.layer or last or "", before, params.pool, pixels)
+        parts = {"features": Tapped(network, place)}
+        features = parts["features"](pixels.clone())
+    except CbmflowError:
+        raise
+    except Exception as error:  # the network's own code may raise anything
+        raise UserError(
+            f"backbone.model '{params.model}' fails on a batch of images: {describe(error)[:300]}. Check that it takes "
+            "(images, 3, height, width), of the size that its preprocessing gives."
+        ) from None
+    if not features.isfinite().all() or (features == features[0]).all():
+        raise UserError(
+            f"{params.model} gives the same features, or NaN, for different images. Check backbone.checkpoint and "
+            "backbone.layer."
+        )
+    if last and trained:
+        parts["classifier"] = Tapped(network, Place())
+    return Prepared(parts, preprocess, pixels, opened.source)
+
+
+def _where(place: Place) -> str:
+    return f"before {place.layer}" if place.before else place.layer or "pooled"
+
+
+@torch.no_grad()
+def pack(params: BackboneParams, root: Path, classes: int) -> tuple[EncoderSpec, bytes]:
+    prepared, (library, _, model) = prepare(params, root, classes), params.model.partition(":")
+    features = prepared.parts["features"]
+    try:
+        if "resize" not in prepared.preprocess:
+            raise Untraceable("its preprocessing is more than a resize and a central crop")
+        data = packed.as_graphs(dict(prepared.parts), prepared.pixels)
+    except Untraceable as error:
+        if library != "python":
+            raise UserError(
+                f"Cannot record {params.model} ({error}). Build it in a function, and use python:module:factory."
+            ) from None
+        log.warning("Cannot record %s (%s), so its models need its code, and cannot be exported.", params.model, error)
+        data = packed.as_code(prepared.parts, prepared.pixels, prepared.source)
+    log.info("  %d features, read at: %s", features(prepared.pixels).shape[1], _where(features.place))
+    # Neither a local folder nor the digest of a factory's file may go in: a move or a comment would make a new model.
+    revision = prepared.source if library != "python" else ""
+    parts = params.model, library, "", model if revision else "", revision, PACKED, sha256(data)
+    return EncoderSpec(*parts, prepared.preprocess, _where(features.place)), data

@@ -1,0 +1,104 @@
+"""``backbone.safetensors``: a backbone that no hub holds, in one file that travels with its model.
+
+The file's metadata has, for the features and for any classifier of its own, the network's graph. For the rare network
+that cannot be traced, it has the place to read in what the user's factory builds.
+"""
+
+import json
+from collections import defaultdict
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import safetensors.torch
+import torch
+
+from cbmflow.encoders import factories, preprocessing
+from cbmflow.encoders.graph import Graph, Untraceable, trace
+from cbmflow.encoders.layers import Place, Tapped
+from cbmflow.encoders.spec import CLASSIFIER, PACKED, EncoderSpec, current_sha256
+from cbmflow.errors import UserError
+
+_TRIAL = "(trial)"
+_offered: dict[str, dict[Path, None]] = defaultdict(dict)
+
+
+class MissingBackbone(UserError):
+    """The arguments are a message and the file's SHA-256."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
+def offer(sha256: str, path: Path) -> None:
+    """Let this process look for a backbone there."""
+    _offered[sha256][path.absolute()] = None
+
+
+def offered(spec: EncoderSpec, folder: Path) -> EncoderSpec:
+    """The backbone of the model in `folder`."""
+    if spec.is_packed:
+        offer(spec.sha256, folder / PACKED)
+    return spec
+
+
+def find(sha256: str) -> Path:
+    for path in reversed(list(_offered[sha256])):
+        if path.is_file() and current_sha256(path) == sha256:
+            return path
+    message = f"The model's {PACKED} is missing, or is not the one that it was trained with. Copy the whole folder."
+    raise MissingBackbone(message, sha256)
+
+
+def trial_pixels(transform: preprocessing.Transform) -> torch.Tensor:
+    return torch.stack([transform(image) for image in preprocessing.trial_images()[:3]])
+
+
+def as_graphs(parts: dict[str, torch.nn.Module], pixels: torch.Tensor) -> bytes:
+    """`parts` are the ``features`` and perhaps the ``classifier``. Raises Untraceable."""
+    tensors: dict[str, torch.Tensor] = {}
+    graphs = {name: trace(part, pixels, tensors) for name, part in parts.items()}
+    return safetensors.torch.save(tensors, {"cbmflow": json.dumps({"graphs": graphs})})
+
+
+def as_code(parts: dict[str, Tapped], pixels: torch.Tensor, source: str) -> bytes:
+    """`source` stands for the code, so that a change to it makes another backbone."""
+    state = parts["features"].network.state_dict() | {_TRIAL: parts["features"](pixels)}
+    tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
+    places = {name: asdict(part.place) for name, part in parts.items()}
+    return safetensors.torch.save(tensors, {"cbmflow": json.dumps({"places": places, "source": source})})
+
+
+def contents(spec: EncoderSpec) -> dict[str, Any]:
+    with safetensors.safe_open(find(spec.sha256), "pt") as file:
+        return json.loads(file.metadata()["cbmflow"])
+
+
+def has_classifier(spec: EncoderSpec) -> bool:
+    described = contents(spec)
+    return "classifier" in (described.get("graphs") or described["places"])
+
+
+def unpack(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
+    """The network, up to one vector an image, and its preprocessing."""
+    described, tensors = contents(spec), safetensors.torch.load_file(find(spec.sha256))
+    part = "classifier" if spec.layer == CLASSIFIER else "features"
+    if "graphs" in described:
+        try:
+            return Graph(described["graphs"][part], tensors), preprocessing.rebuilt(spec.preprocess)
+        except Untraceable as error:
+            raise UserError(f"Cannot run {spec.name}: {error}. Upgrade PyTorch, or train the model again.") from None
+    network, own, _ = factories.build(spec.name)
+    transform, expected = preprocessing.rebuilt(spec.preprocess, own), tensors.pop(_TRIAL)
+    try:
+        for name, tensor in network.named_parameters():  # a checkpoint may have given the classifier another width
+            tensor.data = tensors.get(name, tensor.data)
+        network.load_state_dict(tensors, strict=False)
+        with torch.no_grad():
+            features = Tapped(network, Place(**described["places"]["features"]))(trial_pixels(transform))
+        torch.testing.assert_close(features, expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
+    except Exception:  # the user's code may raise anything
+        raise UserError(
+            f"{spec.name} no longer computes what this model was trained on. Restore its code, or train again."
+        ) from None
+    return Tapped(network, Place(**described["places"][part])), transform
