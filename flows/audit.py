@@ -9,6 +9,7 @@ from prefect import flow
 from prefect.states import Completed, State
 
 from cbmflow import files
+from cbmflow.audit.edits import records
 from cbmflow.audit.lineage import Lineage
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.incoming import list_incoming
@@ -17,10 +18,10 @@ from cbmflow.errors import UserError
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.examine import examine, write_report
 from cbmflow.flows.outcomes import AuditOutcome
-from cbmflow.flows.recall import Recalled, recall
+from cbmflow.flows.recall import Recalled, recall, training_data
 from cbmflow.flows.watching import show, watched
+from cbmflow.model import read_applied
 from cbmflow.params import Params
-from cbmflow.stores import versions
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File, software
 from cbmflow.tasks.cluster import Cluster, cluster_for
@@ -47,16 +48,6 @@ def audit(root: str, data: str | None = None, model: str = "champion", photos: b
     return Completed(name=outcome.verdict.level.capitalize(), message=outcome.verdict.headline, data=outcome)
 
 
-def _training_data(workspace: Workspace, recalled: Recalled) -> tuple[Dataset | None, dict[str, Path]]:
-    """The data version that the model was trained on, with each image's file, if DVC's cache holds all of it."""
-    version = recalled.versions.get("data_version")
-    held = versions.cached_files(workspace.root, version) if version else {}
-    if not held or not all(path.exists() for path in held.values()):
-        return None, {}
-    dataset = Dataset.model_validate_json(held[workspace.snapshot.manifest.name].read_bytes())
-    return dataset, {item.sha256: held[item.sha256] for item in dataset.images}
-
-
 def _audit(
     workspace: Workspace,
     params: Params,
@@ -66,7 +57,7 @@ def _audit(
     cluster: Cluster | None,
 ) -> AuditOutcome:
     subject, arrival, digest = recalled.subject, None, None
-    dataset, held = _training_data(workspace, recalled)
+    dataset, held = training_data(workspace, recalled)
     if data:
         listing = list_incoming(data, params.data.label)
         arrived, unknown = take_in(workspace, listing, subject.classes, incoming, params.data)
@@ -95,7 +86,8 @@ def _audit(
         audit_seed=params.seed,
         audited_with=software(),
     )
-    reported = write_report(embedder, examined, lineage, params.audit, recalled.registry, {})
+    edits = records(recalled.edits, read_applied(workspace.root / subject.model.folder))
+    reported = write_report(embedder, examined, lineage, params.audit, recalled.registry, {"edits": edits})
 
     name = f"{'new' if data else 'test'}-{files.digest(reported.data, params.audit.photos)[:8]}"
     folder = workspace.reports(f"audit-{f'v{recalled.version}' if recalled.version else subject.model.model_id}-{name}")

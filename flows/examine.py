@@ -13,6 +13,7 @@ from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
 from cbmflow.files import json_bytes
 from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, Embedder
 from cbmflow.method.layer import HELD_OUT_ROWS
+from cbmflow.model import read_applied
 from cbmflow.params import AuditParams
 from cbmflow.stores.registry import Registry
 from cbmflow.tasks import checks
@@ -48,6 +49,31 @@ class Examined:
     audited: Audited
 
 
+def _sample_size(backbone: EncoderSpec, teacher: EncoderSpec) -> int | None:
+    """A teacher other than the backbone sees only a sample, which for the most part it has seen in training."""
+    return None if teacher.fingerprint == backbone.fingerprint else FIRST_TEACHER_IMAGES
+
+
+def _to_search(
+    embedder: Embedder, inspected: list[Item], watched: list[Item], teacher: EncoderSpec, classes: list[str]
+) -> tuple[File, checks.Watched]:
+    workspace, hashes = embedder.workspace, [item.sha256 for item in watched]
+    embedder.embed(teacher, hashes)
+    seen = File.store(workspace, "images.json", json_bytes(hashes))
+    direction = embed_prompts(workspace, teacher.plain, classes).watermark
+    items = File.store(workspace, "items.json", json_bytes(inspected))
+    return items, checks.Watched(teacher=teacher.fingerprint, images=seen, direction=direction)
+
+
+def searched(
+    embedder: Embedder, dataset: Dataset, backbone: EncoderSpec, teacher: EncoderSpec
+) -> tuple[File, checks.Watched]:
+    """Where to look for shortcuts in the data that trains a model."""
+    train, val, limit = dataset.split("train"), dataset.split("val"), _sample_size(backbone, teacher)
+    watched = train[:limit] + val[: limit and HELD_OUT_ROWS]
+    return _to_search(embedder, sorted(train + val, key=lambda item: item.sha256), watched, teacher, dataset.classes)
+
+
 def examine(
     embedder: Embedder,
     subject: Subject,
@@ -57,41 +83,31 @@ def examine(
     params: AuditParams,
     seed: int,
 ) -> Examined:
-    """The backbone has embedded all of `dataset`."""
+    """The backbone has embedded all of `dataset`. A test image that an edit was made on is left out."""
     workspace, model, backbone, new = embedder.workspace, subject.model, subject.backbone.fingerprint, bool(arrival)
-    train, val, test = (dataset.split(name) for name in ("train", "val", "test"))
-    predictions = predict(workspace, model, manifest)
+    train, whole = dataset.split("train"), dataset
+    spent = {edit.sha256 for edit in read_applied(workspace.root / model.folder) if edit.sha256}
+    if spent and (dataset := dataset.without_held_out(spent, ["test"])) != whole:
+        manifest = File.store(workspace, "manifest.json", json_bytes(dataset))
+    test, predictions = dataset.split("test"), predict(workspace, model, manifest)
     rows = predictions.read(workspace, list[Prediction])
 
-    # A teacher other than the backbone sees only a sample, which for the most part it has seen in training.
-    limit = None if subject.teacher.fingerprint == backbone else FIRST_TEACHER_IMAGES
-    labelled = any(item.label for item in test)
-    scored = test[:limit] if labelled else []
-    watched = test[:limit] if new else train[:limit] + val[: limit and HELD_OUT_ROWS]
-    embedder.embed(subject.teacher, [item.sha256 for item in scored + watched])
+    labelled, sampled = any(item.label for item in test), test[: _sample_size(subject.backbone, subject.teacher)]
+    embedder.embed(subject.teacher, [item.sha256 for item in sampled if labelled or new])
     prompts = embed_prompts(workspace, subject.teacher.plain, subject.classes)
-
-    if not new:
-        inspected = sorted(train + val, key=lambda item: item.sha256)
-    elif labelled:
-        inspected = [item for item in test if item.label]
+    if new:
+        guessed = [item.model_copy(update={"label": row.predicted}) for item, row in zip(test, rows, strict=True)]
+        inspected = [item for item in test if item.label] if labelled else guessed
+        items, watched = _to_search(embedder, inspected, sampled, subject.teacher, subject.classes)
     else:
-        inspected = [item.model_copy(update={"label": row.predicted}) for item, row in zip(test, rows, strict=True)]
-    seen = File.store(workspace, "images.json", json_bytes([item.sha256 for item in watched]))
-    shortcuts = checks.check_shortcuts(
-        workspace,
-        model,
-        File.store(workspace, "items.json", json_bytes(inspected)),
-        new,
-        checks.Watched(teacher=subject.teacher.fingerprint, images=seen, direction=prompts.watermark),
-        embedder.images,
-    )
+        items, watched = searched(embedder, dataset, subject.backbone, subject.teacher)
+    shortcuts = checks.check_shortcuts(workspace, model, items, new, watched, embedder.images)
     judge = subject.baselines.get("dense", model) if new else None
     evidence = Evidence(
         predictions=predictions,
         baselines=subject.baselines,
         zero_shot=prompts.zero_shot,
-        zero_shot_images=len(scored),
+        zero_shot_images=len(sampled) * labelled,
         shortcuts=shortcuts,
         labels=checks.check_labels(workspace, manifest, new, subject.classes, backbone, judge),
         copies=checks.check_copies(workspace, manifest, new, backbone),
@@ -141,7 +157,7 @@ def write_report(
     registry: Registry | None,
     since: dict[str, Any],
 ) -> Reported:
-    """`since` may hold the `gate`'s ruling, and the `changes` since an earlier version."""
+    """`since` may hold the `gate`'s ruling, the `changes` since an earlier version, and the `edits`."""
     workspace, pixels = embedder.workspace, [example.explained.pixels for example in examined.evidence.examples]
     in_registry = params.remote_photos or not (registry and registry.external)
     context = File.store(workspace, "context.json", json_bytes({"lineage": lineage, **since}))

@@ -5,15 +5,16 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-from cbmflow.concepts import filters
-from cbmflow.concepts.sources import Concept, read_file
+from cbmflow.concepts import conceptnet, filters
+from cbmflow.concepts.sources import Concept, matching, read_file
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.listing import Listing
 from cbmflow.data.sample import draw_sample
 from cbmflow.data.sources import list_data
+from cbmflow.edits import in_force
 from cbmflow.errors import UserError
 from cbmflow.params import Params, ParamsFile, flatten
-from cbmflow.stores import versions
+from cbmflow.stores import edit_log, versions
 from cbmflow.stores.workspace import LEDGER, RAW_CONCEPTS, Workspace
 
 _FROM_SNAPSHOT = "from-snapshot"
@@ -33,6 +34,12 @@ class Inputs:
     """From concepts.file."""
     recorded_pool: bool = False
     """Whether concepts/raw.json is used as it is."""
+
+    @property
+    def asks_llm(self) -> bool:
+        """For the first round."""
+        concepts = self.params.concepts
+        return not self.recorded_pool and (concepts.with_llm or not (concepts.file or concepts.conceptnet))
 
 
 def assigned_keys(assignments: Sequence[str]) -> set[str]:
@@ -83,21 +90,27 @@ def _from_snapshot(workspace: Workspace, params: Params, source: Source) -> Inpu
     classes = Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).classes
     if source == "snapshot":
         return Inputs(params, classes, None, None, recorded_pool=True)
-    file = workspace.path_of(params.concepts.file) if params.concepts.file else None
+    named = [workspace.path_of(setting) for setting in (params.concepts.file, params.concepts.conceptnet) if setting]
     locked = Params().flat() | dict(flatten(versions.locked_stage((root / "dvc.lock").read_bytes())["params"]))
     same = all(
         value == locked[key] for key, value in params.flat().items() if key.startswith(("concepts.", "llm.model"))
     )
-    if same and not (file and file.exists()):
+    if same and not (named and all(map(matching, named))):
         return Inputs(params, classes, None, None, recorded_pool=True)
-    return Inputs(params, classes, None, read_file(file) if file else None)
+    return Inputs(params, classes, None, _listed(workspace, params))
+
+
+def _listed(workspace: Workspace, params: Params) -> list[Concept] | None:
+    if params.concepts.conceptnet:
+        conceptnet.check(workspace.path_of(params.concepts.conceptnet))
+    return read_file(workspace.path_of(params.concepts.file)) if params.concepts.file else None
 
 
 def gather(workspace: Workspace, params: Params, source: Source = "live") -> Inputs:
     """List the data and read the concept file. The workspace is made only once the user's data has passed."""
     if source != "live":
         return _from_snapshot(workspace, params, source)
-    concepts = read_file(workspace.path_of(params.concepts.file)) if params.concepts.file else None
+    concepts = _listed(workspace, params)
     if params.data.path is None:
         manifest = workspace.snapshot.manifest
         if manifest.exists() and not Dataset.model_validate_json(manifest.read_bytes()).synthetic:
@@ -111,7 +124,8 @@ def gather(workspace: Workspace, params: Params, source: Source = "live") -> Inp
         data = workspace.path_of(params.data.path)
         workspace.check_apart_from(data)
         listing = list_data(data, params.data.label)
-    if concepts:
+    edits = edit_log.read(workspace.root)
+    if concepts and not (params.concepts.conceptnet or params.concepts.with_llm or in_force(edits, "add", "pin")):
         filters.survivors(concepts, filters.by_wording(concepts, listing.classes, params.filters))
     workspace.create()
     (workspace.private / _FROM_SNAPSHOT).unlink(missing_ok=True)

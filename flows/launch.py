@@ -13,18 +13,26 @@ from typing import TYPE_CHECKING, Any
 
 from cbmflow import files
 from cbmflow.concepts import remote
+from cbmflow.data.decode import decode
 from cbmflow.data.incoming import list_incoming
+from cbmflow.data.listing import printable
+from cbmflow.edits import Act
 from cbmflow.encoders.spec import resolve
 from cbmflow.errors import UserError
 from cbmflow.flows import server, webhook
 from cbmflow.flows.inputs import Inputs, Source, assigned_keys, gather, settings, source_for
 from cbmflow.logs import log
 from cbmflow.params import Params, ParamsFile
+from cbmflow.stores import edit_log, git
 from cbmflow.stores.workspace import Workspace, as_model_folder
 
 if TYPE_CHECKING:
-    from cbmflow.flows.outcomes import AuditOutcome, Outcome
+    from cbmflow.flows.outcomes import AuditOutcome, EditOutcome, Outcome
+    from cbmflow.flows.wishes import Wishes
     from cbmflow.stores.recipes import Recipe
+
+_LONGEST_REASON = 2000
+"""MLflow limits the length of the tag that holds it."""
 
 
 def init(workspace: Workspace, data: Path | None) -> None:
@@ -135,6 +143,32 @@ def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> 
         return _call(workspace, embedded, audit, data and str(data), model, photos)
 
 
+def edit(
+    workspace: Workspace, wishes: Wishes, model: str, reason: str, by: str | None, dry_run: bool, photos: bool
+) -> EditOutcome:
+    from cbmflow.flows.wishes import changes
+    from cbmflow.stores.registry import Registry
+
+    if as_model_folder(model):
+        raise UserError("An edit needs a model's training data, which a folder lacks. Give a version or an alias.")
+    if len(reason) + len(by or "") > _LONGEST_REASON:
+        raise UserError(f"--reason is over {_LONGEST_REASON} characters. Shorten it.")
+    if wishes.image:
+        decode(wishes.image, least_side=1)
+    registry = Registry(workspace.require(), workspace.params_file().params().registry.name)
+    with workspace.locked(), tempfile.TemporaryDirectory() as scratch:
+        number = registry.resolve(model)
+        with registry.download(number) as folder:
+            changed = changes(wishes, edit_log.read(workspace.root), folder)
+        # A copy, as the file may change meanwhile.
+        image = wishes.image and str(shutil.copyfile(wishes.image, Path(scratch, str(changed[0].sha256))))
+        act = Act(reason=printable(reason), by=printable(by or git.person(workspace.root)))
+        with server.started(workspace) as embedded:
+            from cbmflow.flows.edit import edit
+
+            return _call(workspace, embedded, edit, number, changed, image, act, dry_run, photos)
+
+
 @contextmanager
 def _serving(workspace: Workspace) -> Iterator[server.EmbeddedServer | None]:
     with workspace.locked(), server.started(workspace) as embedded:
@@ -153,7 +187,7 @@ def _call(workspace: Workspace, embedded: server.EmbeddedServer | None, flow: An
 
 def _try_llm(workspace: Workspace, inputs: Inputs, newly_named: bool) -> None:
     params = inputs.params
-    if inputs.concepts or inputs.recorded_pool:
+    if not inputs.asks_llm:
         return
     if remote.configured():
         from cbmflow.tasks.concepts import try_server

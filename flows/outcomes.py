@@ -1,13 +1,16 @@
 """What a run and an audit come to, as data and in words."""
 
-from dataclasses import dataclass
+from dataclasses import astuple, dataclass, field
 from pathlib import Path
 from typing import Any
 
+from cbmflow.audit.changes import Changes, Flip
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.gate import Ruling
+from cbmflow.audit.measures import Lead, lead_of
 from cbmflow.data.dataset import Skipped
-from cbmflow.report.text import change_lines, finding_lines
+from cbmflow.edits import Edit
+from cbmflow.report.text import change_lines, edit_lines, finding_lines
 
 _LISTED = 10
 
@@ -22,6 +25,7 @@ class Outcome:
     champion: int | None
     gate: Ruling | None
     changes: dict[str, Any] | None
+    edits: list[dict[str, Any]]
     accuracy: float
     nec: float
     concepts: int
@@ -55,7 +59,7 @@ class Outcome:
         metrics, images, data = self.metrics, self.images, "synthetic road signs" if self.synthetic else "images"
         lines = [
             self.headline(),
-            f"  Accuracy  {self.accuracy:.1%} on {images['test']} unseen {data} (95% interval "
+            f"  Accuracy  {self.accuracy:.1%} on {metrics['images_test']:.0f} unseen {data} (95% interval "
             f"{metrics['accuracy_low']:.1%} to {metrics['accuracy_high']:.1%}); a dense probe gets "
             f"{metrics['dense_accuracy']:.1%}",
             f"  Concepts  {self.nec:.1f} per class, from {self.concepts} kept of "
@@ -68,12 +72,70 @@ class Outcome:
             lines.append(
                 f"  Backbone  its own classifier gives the same answer on {metrics['classifier_agreement']:.1%}"
             )
+        lines += edit_lines(self.edits)
         if self.gate and (self.gate.champion or self.gate.outcome != "promoted"):
             lines.append(f"  Gate      {self.gate.outcome.capitalize()}. {self.gate.reason}")
         if self.changes and self.registered:
             lines += ["", f"Since version {self.changes['before']}:", *change_lines(self.changes)]
         lines += ["", f"{self.verdict.headline}.", *finding_lines(self.findings)]
         return "\n".join(lines + [f"  skipped {file.path}: {file.reason}" for file in self.skipped[:_LISTED]])
+
+
+@dataclass(frozen=True)
+class EditOutcome:
+    ids: list[int]
+    what: str
+    parent: int | None
+    images: int
+    fixed: int
+    broken: int
+    lead: Lead
+    flips: list[Flip]
+    """With the three before it, on the validation images and beside the parent."""
+    edits: list[dict[str, Any]]
+    report: Path | None = None
+    version: int | None = None
+    """None, with all that follows, in a dry run."""
+    promoted: bool = False
+    champion: int | None = None
+    gate: Ruling | None = None
+    accuracy: float | None = None
+    verdict: Verdict | None = None
+    findings: list[Finding] = field(default_factory=list)
+    computed: dict[str, float] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, changed: list[Edit], compared: Changes, edits: list[dict[str, Any]]) -> "EditOutcome":
+        what = "; ".join(f"undo edit {edit.id} ({edit})" if edit.undone else str(edit) for edit in changed)
+        figures = compared.compared, compared.flipped["fixed"], compared.flipped["broken"]
+        ids = [edit.id for edit in changed]
+        return cls(ids, what, compared.before, *figures, lead_of(*figures), compared.flips, edits)
+
+    def state(self) -> str:
+        return self.gate.outcome.capitalize() if self.gate else "Previewed"
+
+    def headline(self) -> str:
+        if not self.version:
+            return f"Preview of an edit to version {self.parent}: {self.what}. Nothing was saved."
+        ruled = "It is the champion." if self.version == self.champion else "It is held for a person."
+        return f"Registered version {self.version}, from version {self.parent}: {self.what}. {ruled}"
+
+    def effect_line(self) -> str:
+        value, low, high = (100 * share for share in astuple(self.lead))
+        own = ", which leave out any that an edit was made on" * any(edit["sha256"] for edit in self.edits)
+        return (
+            f"It fixes {self.fixed} and breaks {self.broken} of {self.images} validation images{own}: {value:+.1f} "
+            f"points (95% interval {low:+.1f} to {high:+.1f})."
+        )
+
+    def summary(self) -> str:
+        lines = [self.headline(), f"  Effect    {self.effect_line()}", *edit_lines(self.edits)]
+        if self.gate:
+            lines.append(f"  Gate      {self.state()}. {self.gate.reason}")
+        lines.append(f"  Report    {self.report}")
+        return "\n".join(
+            lines + (["", f"{self.verdict.headline}.", *finding_lines(self.findings)] if self.verdict else [])
+        )
 
 
 @dataclass(frozen=True)

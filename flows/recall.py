@@ -10,11 +10,14 @@ from cbmflow.audit import summary
 from cbmflow.audit.findings import Finding
 from cbmflow.audit.lineage import Lineage
 from cbmflow.audit.measures import Accuracy
+from cbmflow.data.dataset import Dataset
+from cbmflow.edits import Edit
 from cbmflow.errors import UserError
 from cbmflow.flows.examine import Subject
 from cbmflow.method.head import CurvePoint
 from cbmflow.model import MODEL_FILES, read_folder
 from cbmflow.params import Params
+from cbmflow.stores import versions
 from cbmflow.stores.registry import Registry
 from cbmflow.stores.shelf import Shelf
 from cbmflow.stores.workspace import Workspace, as_model_folder
@@ -52,13 +55,14 @@ class Recalled:
     concept_source: str | None
     arrival: summary.Arrival
     """What an audit of new images needs to know of the registered one."""
+    edits: list[Edit]
 
 
 def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
     """`reference` is a version, an alias, or a model folder, which comes with no record."""
     if folder := as_model_folder(reference):
         subject = _subject(workspace, folder, _Recorded(teacher=params.teacher.model), {})
-        return Recalled(str(folder), subject, None, None, {}, {}, None, summary.Arrival({}, {}, [], False))
+        return Recalled(str(folder), subject, None, None, {}, {}, None, summary.Arrival({}, {}, [], False), [])
 
     registry = Registry(workspace, params.registry.name)
     version = registry.resolve(reference)
@@ -79,7 +83,18 @@ def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
         arrival=summary.Arrival(
             {}, {rule.label: rule.accuracy for rule in recorded.rules}, recorded.findings, searched=recorded.format > 1
         ),
+        edits=Shelf(workspace, registry).edits(version),
     )
+
+
+def training_data(workspace: Workspace, recalled: Recalled) -> tuple[Dataset | None, dict[str, Path]]:
+    """The data version that the model was trained on, with each image's file, if DVC's cache holds all of it."""
+    version = recalled.versions.get("data_version")
+    held = versions.cached_files(workspace.root, version) if version else {}
+    if not held or not all(path.exists() for path in held.values()):
+        return None, {}
+    dataset = Dataset.model_validate_json(held[workspace.snapshot.manifest.name].read_bytes())
+    return dataset, {item.sha256: held[item.sha256] for item in dataset.images}
 
 
 def _subject(workspace: Workspace, folder: Path, recorded: _Recorded, baselines: dict[str, File]) -> Subject:

@@ -17,7 +17,7 @@ from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes
 from cbmflow.matrices import Matrix, Subset
 from cbmflow.method.head import CurvePoint
-from cbmflow.model import read_folder, read_groups
+from cbmflow.model import read_applied, read_folder, read_groups
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.baselines import read_linear
@@ -97,7 +97,16 @@ def audit(
             with database.matrix(teacher.fingerprint, seen) as embeddings:
                 rivals["zero_shot"] = _answers(workspace, evidence.zero_shot, embeddings)
         report = build_audit(
-            Model(model.model_id, backbone, teacher.name, bottleneck, fates, read_groups(folder), training),
+            Model(
+                model.model_id,
+                backbone,
+                teacher.name,
+                bottleneck,
+                fates,
+                read_groups(folder),
+                training,
+                read_applied(folder),
+            ),
             dataset,
             arrival,
             features,

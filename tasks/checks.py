@@ -1,5 +1,7 @@
 """The audit's checks of the data: shortcuts, wrong labels and copies."""
 
+from functools import partial
+
 import numpy as np
 from PIL import Image
 from pydantic import BaseModel
@@ -12,7 +14,7 @@ from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.files import json_bytes
 from cbmflow.matrices import UnitRows, spans
-from cbmflow.model import read_folder
+from cbmflow.model import read_applied, read_folder
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.baselines import read_linear
@@ -32,26 +34,31 @@ class Watched(BaseModel):
     direction: File
 
 
+def watermark_scores(workspace: Workspace, watched: Watched) -> dict[str, float]:
+    hashes, direction = watched.images.read(workspace, list[str]), read_texts(workspace, watched.direction)
+    with Database(workspace).matrix(watched.teacher, hashes) as embeddings:
+        scores = np.concatenate([UnitRows(embeddings)[rows] @ direction for rows in spans(len(hashes))])
+    return dict(zip(hashes, scores.tolist(), strict=True))
+
+
+def open_small(images: ImageFiles, item: Item) -> Image.Image:
+    image = decode(images.file(item.sha256), _DECODED_SIDE)
+    return image.reduce(max(1, min(image.size) // _DECODED_SIDE))
+
+
 @step("shortcuts", "Looking for shortcuts")
 def check_shortcuts(
     workspace: Workspace, model: Stored, items: File, new: bool, watched: Watched, images: ImageFiles
 ) -> File:
     backbone, bottleneck = read_folder(workspace.root / model.folder)
-    hashes, direction = watched.images.read(workspace, list[str]), read_texts(workspace, watched.direction)
-    with Database(workspace).matrix(watched.teacher, hashes) as embeddings:
-        scores = np.concatenate([UnitRows(embeddings)[rows] @ direction for rows in spans(len(hashes))])
-
-    def open_image(item: Item) -> Image.Image:
-        image = decode(images.file(item.sha256), _DECODED_SIDE)
-        return image.reduce(max(1, min(image.size) // _DECODED_SIDE))
-
     found = shortcuts.find_shortcuts(
         items.read(workspace, list[Item]),
-        open_image,
-        dict(zip(hashes, scores.tolist(), strict=True)),
+        partial(open_small, images),
+        watermark_scores(workspace, watched),
         bottleneck.classes,
         lambda some: bottleneck.logits(np.concatenate(list(shared_encoder(backbone).embed_all(some)))),
         new,
+        [pair for edit in read_applied(workspace.root / model.folder) for pair in edit.erased],
     )
     return File.store(workspace, "shortcuts.json", json_bytes(found))
 

@@ -6,6 +6,7 @@ from cbmflow.audit import changes, gate
 from cbmflow.audit.gate import Ruling
 from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset
+from cbmflow.edits import Edit
 from cbmflow.files import digest, json_bytes
 from cbmflow.model import read_folder
 from cbmflow.params import Params, PromotionParams
@@ -18,10 +19,20 @@ _LISTED = 500
 
 
 def challenger(
-    workspace: Workspace, key: str, number: int | None, model: Stored, dataset: Dataset, params: Params, shortcuts: File
+    workspace: Workspace,
+    key: str,
+    number: int | None,
+    model: Stored,
+    dataset: Dataset,
+    params: Params,
+    shortcuts: File,
+    edits: list[Edit],
+    pool: str,
 ) -> Version:
     flat, found = params.flat(), shortcuts.read(workspace, dict[str, Any])["found"]
-    return Version(digest(key, flat), number, read_folder(workspace.root / model.folder), dataset, flat, found)
+    return Version(
+        digest(key, flat), number, read_folder(workspace.root / model.folder), dataset, flat, found, edits, pool
+    )
 
 
 @step("gate")

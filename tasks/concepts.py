@@ -2,12 +2,15 @@
 
 from collections.abc import Sequence
 from contextlib import suppress
+from pathlib import Path
 from typing import Literal
 
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError
 
+from cbmflow.concepts import conceptnet
+from cbmflow.concepts.filters import Drops
 from cbmflow.concepts.questions import Question, Reply, parse, questions
-from cbmflow.concepts.sources import Concept, Llm, ask, pool
+from cbmflow.concepts.sources import Concept, Llm, ask, merged, pool
 from cbmflow.errors import UserError
 from cbmflow.files import json_bytes
 from cbmflow.logs import log
@@ -31,22 +34,58 @@ class RawConcepts(BaseModel):
     concepts: list[Concept]
     answers: list[Answer] = []
     open_questions: int = 0
+    dropped: Drops = Field(default={}, exclude_if=lambda drops: not drops)
+    """The concepts of a second round that were tried, and not kept."""
+
+
+class Listed(BaseModel):
+    concepts: list[Concept]
 
 
 def recorded_concepts(workspace: Workspace) -> File:
     return File.store(workspace, "raw.json", (workspace.root / RAW_CONCEPTS).read_bytes())
 
 
+@step("conceptnet", "Reading ConceptNet")
+def _related(workspace: Workspace, path: Path, stamp: tuple[int, ...], classes: list[str]) -> Listed:
+    return Listed(concepts=conceptnet.related(path, classes))
+
+
+def from_conceptnet(workspace: Workspace, path: Path, classes: list[str]) -> list[Concept]:
+    """The dump is too large to hash in every run, so it is read again when its size or times change."""
+    stat = path.stat()
+    return _related(workspace, path, (stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns), classes).concepts
+
+
 @step("concepts")
-def listed_concepts(workspace: Workspace, concepts: list[Concept]) -> File:
-    return File.store(workspace, "raw.json", json_bytes(RawConcepts(source="file", concepts=concepts)))
+def listed_concepts(workspace: Workspace, concepts: list[Concept], source: str, generated: File | None) -> File:
+    """With the LLM's pool, if that is `generated` too."""
+    raw = RawConcepts(source=source, concepts=concepts)
+    if generated:
+        asked = generated.read(workspace, RawConcepts)
+        joined = {"source": f"{source}, {asked.source}", "concepts": merged([*concepts, *asked.concepts])}
+        raw = asked.model_copy(update=joined)
+    return File.store(workspace, "raw.json", json_bytes(raw))
 
 
-@step(
-    "concepts", "Proposing concepts", holds=lambda workspace, raw: not raw.read(workspace, RawConcepts).open_questions
-)
+def is_answered(workspace: Workspace, raw: File) -> bool:
+    return not raw.read(workspace, RawConcepts).open_questions
+
+
+@step("concepts", "Proposing concepts", holds=is_answered)
 def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> File:
-    asked = questions(classes, params.samples, params.domain, seed)
+    raw = answered(workspace, llm, questions(classes, params.samples, params.domain, seed))
+    if not raw.concepts:
+        raise UserError(
+            f"Every reply of the LLM ({llm.key}) was empty or a refusal. Choose another llm.model, say what the images "
+            "show in concepts.domain, or give your own list in concepts.file."
+        )
+    for label in sorted(set(classes) - {label for concept in raw.concepts for label in concept.classes}):
+        log.warning("The LLM gave no concept for '%s'; that class will rely on the others' concepts.", label)
+    return File.store(workspace, "raw.json", json_bytes(raw))
+
+
+def answered(workspace: Workspace, llm: Llm, asked: list[Question]) -> RawConcepts:
     replies, new = _progress(workspace, llm, asked)
     if new:
         with progress(llm.key, len(new), "answers") as bar:
@@ -55,12 +94,6 @@ def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params
                 if parse(reply):
                     Database(workspace).add_answer(question.key(llm.key), reply)
                 bar.update()
-    concepts = pool(replies.items())
-    if not concepts:
-        raise UserError(
-            f"Every reply of the LLM ({llm.key}) was empty or a refusal. Choose another llm.model, say what the images "
-            "show in concepts.domain, or give your own list in concepts.file."
-        )
     # An empty reply is final only if the LLM answered others. Otherwise it may be broken, and is asked again next time.
     empty = [question for question in new if not parse(replies[question])]
     for question in empty:
@@ -69,12 +102,11 @@ def generate_concepts(workspace: Workspace, classes: list[str], llm: Llm, params
         else:
             del replies[question]
     Database(workspace).load_answers()
-    for label in sorted(set(classes) - {label for concept in concepts for label in concept.classes}):
-        log.warning("The LLM gave no concept for '%s'; that class will rely on the others' concepts.", label)
-    answered = [question for question in asked if question in replies]
-    answers = [Answer(key=q.key(llm.key), question=q.messages()[-1]["content"], reply=replies[q]) for q in answered]
-    raw = RawConcepts(source=llm.key, concepts=concepts, answers=answers, open_questions=len(asked) - len(answers))
-    return File.store(workspace, "raw.json", json_bytes(raw))
+    done = [question for question in asked if question in replies]
+    answers = [Answer(key=q.key(llm.key), question=q.messages()[-1]["content"], reply=replies[q]) for q in done]
+    return RawConcepts(
+        source=llm.key, concepts=pool(replies.items()), answers=answers, open_questions=len(asked) - len(answers)
+    )
 
 
 def try_server(workspace: Workspace, classes: list[str], llm: Llm, params: ConceptParams, seed: int) -> None:

@@ -32,6 +32,7 @@ class Standing(BaseModel):
 
 
 def _standing(workspace: Workspace, pool: list[Concept], drops: Drops, texts: Mapping[str, np.ndarray]) -> Standing:
+    drops = filters.sparing_pinned(pool, drops)
     names = filters.survivors(pool, drops)
     return Standing(
         names=File.store(workspace, "concepts.json", json_bytes(names)),
@@ -52,8 +53,9 @@ def read_texts(workspace: Workspace, texts: File) -> np.ndarray:
 def filter_text(
     workspace: Workspace, raw: File, classes: list[str], teacher: EncoderSpec, template: str, params: FilterParams
 ) -> Standing:
-    pool = raw.read(workspace, RawConcepts).concepts
-    drops = filters.by_wording(pool, classes, params)
+    proposed = raw.read(workspace, RawConcepts)
+    pool = proposed.concepts
+    drops = filters.sparing_pinned(pool, filters.by_wording(pool, classes, params) | proposed.dropped)
     names = filters.survivors(pool, drops)
     plain = names + [words(label) for label in classes]
     prompts = [template.replace("{}", name) for name in names]
@@ -62,6 +64,11 @@ def filter_text(
     similarity = mixed_similarity(sentence_embeddings(plain), np.stack([clip[text] for text in plain]))
     drops |= filters.by_meaning(names, classes, similarity, params)
     return _standing(workspace, pool, drops, {name: clip[text] for name, text in zip(names, prompts, strict=True)})
+
+
+@step("phrases")
+def embed_phrases(workspace: Workspace, teacher: EncoderSpec, template: str, phrases: list[str]) -> File:
+    return store_texts(workspace, clip_embeddings(teacher, [template.replace("{}", phrase) for phrase in phrases]))
 
 
 @step("filter-presence")
@@ -81,6 +88,6 @@ def filter_agreement(
     pool, names = raw.read(workspace, RawConcepts).concepts, standing.names.read(workspace, list[str])
     agreement = safetensors.numpy.load_file(layer.at(workspace))["agreement"]
     drops = standing.drops.read(workspace, Drops) | filters.inexpressible(names, agreement, cutoff)
-    filters.survivors(pool, drops)
+    filters.survivors(pool, drops := filters.sparing_pinned(pool, drops))
     fates = filters.fates(pool, drops, dict(zip(names, agreement.tolist(), strict=True)))
     return File.store(workspace, "filtered.json", json_bytes(FilteredConcepts(concepts=fates)))

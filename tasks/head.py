@@ -22,7 +22,7 @@ from cbmflow.tasks.cache import File, step
 from cbmflow.tasks.ingest import Split
 from cbmflow.tasks.layer import read_layer
 
-_CORRELATED_ROWS = 5000
+CORRELATED_ROWS = 5000
 
 
 class Stored(BaseModel):
@@ -61,7 +61,7 @@ def labelled_rows(
         yield features, np.array([index[label] for label in split.labels.read(workspace, list[str])])
 
 
-def _accuracy(bottleneck: Bottleneck, features: Matrix, labels: np.ndarray) -> float:
+def accuracy(bottleneck: Bottleneck, features: Matrix, labels: np.ndarray) -> float:
     right = sum((bottleneck.logits(features[rows]).argmax(axis=1) == labels[rows]).sum() for rows in spans(len(labels)))
     return float(right / len(labels))
 
@@ -77,23 +77,28 @@ def train_head(
     layer_concepts: File,
     filtered: File,
     params: HeadParams,
+    barred: dict[str, list[str]],
 ) -> Trained:
+    """`barred` lists, for some classes, the concepts that they may not use."""
     kept = [fate.concept for fate in filtered.read(workspace, FilteredConcepts).concepts if fate.kept]
     position = {name: j for j, name in enumerate(layer_concepts.read(workspace, list[str]))}
     concepts = read_layer(workspace, layer).select([position[c] for c in kept])
-    model = ConceptBottleneck(**params.model_dump())
+    model, mask = (
+        ConceptBottleneck(**params.model_dump()),
+        np.array([np.isin(kept, barred.get(k, [])) for k in classes]),
+    )
     with (
         labelled_rows(workspace, train, backbone.fingerprint, classes) as fitting,
         labelled_rows(workspace, val, backbone.fingerprint, classes) as held_out,
     ):
-        head = model.fit_head(*fitting, concepts, kept, held_out).head_
+        head = model.fit_head(*fitting, concepts, kept, held_out, mask if barred else None).head_
         arrays = {"centre": concepts.centre, "projection": concepts.weight}
         bottleneck = Bottleneck(classes, kept, arrays | {"coef": head.coef_, "intercept": head.intercept_})
         accuracies = {
-            "train_accuracy": _accuracy(bottleneck, *fitting),
-            "val_accuracy": _accuracy(bottleneck, *held_out),
+            "train_accuracy": accuracy(bottleneck, *fitting),
+            "val_accuracy": accuracy(bottleneck, *held_out),
         }
-        together = correlated_groups(concepts.transform(fitting[0][:_CORRELATED_ROWS]))
+        together = correlated_groups(concepts.transform(fitting[0][:CORRELATED_ROWS]))
 
     groups = json_bytes([[kept[j] for j in group] for group in together if len(group) > 1])
     described = {"concepts.json": filtered.at(workspace).read_bytes(), "groups.json": groups}

@@ -74,7 +74,7 @@ def adopt_snapshot(workspace: Workspace, stamp: str) -> Ingested:
     return _ingested(workspace, dataset, manifest, ledger)
 
 
-def _ingested(workspace: Workspace, dataset: Dataset, manifest: File, ledger: File) -> Ingested:
+def splits_of(workspace: Workspace, dataset: Dataset) -> dict[str, Split]:
     def split(name: str) -> Split:
         members = dataset.split(name)
         return Split(
@@ -82,10 +82,14 @@ def _ingested(workspace: Workspace, dataset: Dataset, manifest: File, ledger: Fi
             labels=File.store(workspace, "labels.json", json_bytes([item.label for item in members])),
         )
 
+    return {name: split(name) for name in SPLITS}
+
+
+def _ingested(workspace: Workspace, dataset: Dataset, manifest: File, ledger: File) -> Ingested:
     return Ingested(
         manifest=manifest,
         ledger=ledger,
-        splits={name: split(name) for name in SPLITS},
+        splits=splits_of(workspace, dataset),
         snapshot_stamp=workspace.snapshot.stamp(),
         read_errors=any(file.reason.startswith(READ_ERROR) for file in dataset.skipped),
     )

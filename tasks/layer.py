@@ -32,7 +32,7 @@ class Tried(BaseModel):
 
 
 @contextmanager
-def _lessons(workspace: Workspace, taught: Taught, texts: File) -> Iterator[Lessons]:
+def lessons_of(workspace: Workspace, taught: Taught, texts: File) -> Iterator[Lessons]:
     database = Database(workspace)
     train, val = taught.train.read(workspace, list[str]), taught.val.read(workspace, list[str])
     held_out = database.embeddings(taught.backbone, val), unit(database.embeddings(taught.teacher, val))
@@ -43,7 +43,7 @@ def _lessons(workspace: Workspace, taught: Taught, texts: File) -> Iterator[Less
 @step("teacher-gain")
 def try_layer(workspace: Workspace, taught: Taught, texts: File) -> Tried:
     """The held-out agreement of the closed-form start."""
-    with _lessons(workspace, taught, texts) as lessons:
+    with lessons_of(workspace, taught, texts) as lessons:
         layer = ConceptBottleneck(steps=0, enough_agreement=1).fit_layer(lessons.features, lessons)
     return Tried(agreement=float(layer.agreement.mean()))
 
@@ -54,7 +54,7 @@ def train_layer(workspace: Workspace, train: File, taught: Taught, texts: File, 
         layer=params.recipe, steps=params.steps, enough_agreement=params.enough_agreement, seed=seed
     )
     with (
-        _lessons(workspace, taught, texts) as lessons,
+        lessons_of(workspace, taught, texts) as lessons,
         Database(workspace).matrix(taught.backbone, train.read(workspace, list[str])) as features,
     ):
         layer = model.fit_layer(features, lessons)

@@ -1,11 +1,11 @@
 """Step 8: version the data and concepts, register the model, and put the results where users look."""
 
 from dataclasses import dataclass
+from pathlib import Path
 
 from pydantic import BaseModel
 
 from cbmflow import files
-from cbmflow.audit.gate import Ruling
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders import packed
@@ -14,15 +14,15 @@ from cbmflow.model import read_folder
 from cbmflow.params import Params, render
 from cbmflow.stores import versions
 from cbmflow.stores.database import Database
-from cbmflow.stores.promotions import ruling_tags
 from cbmflow.stores.registry import AUDIT, Entry, Registry
-from cbmflow.stores.workspace import FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT, Workspace
+from cbmflow.stores.workspace import EDITS, FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT, Workspace
 from cbmflow.tasks.cache import File, code_version, step
 from cbmflow.tasks.cases import Prediction
 from cbmflow.tasks.head import Stored
 from cbmflow.tasks.report import Reported
 
 BASELINES = "baselines"
+_VERSIONS = {"data_version": SNAPSHOT, "raw_concept_version": RAW_CONCEPTS, "concept_version": FILTERED_CONCEPTS}
 
 
 class Versioned(BaseModel):
@@ -55,7 +55,7 @@ class Origin:
 
     def check(self, workspace: Workspace) -> None:
         if settings_digest(workspace) != self.settings:
-            raise Disturbed(PARAMS)
+            raise Disturbed(f"{PARAMS} or {EDITS}" if (workspace.root / EDITS).exists() else PARAMS)
         if workspace.snapshot.stamp() != self.snapshot_stamp or not self.ledger.is_whole(workspace):
             raise Disturbed("The snapshot")
 
@@ -68,7 +68,7 @@ class Published(BaseModel):
 
 def settings_digest(workspace: Workspace) -> str:
     return files.digest(
-        [files.file_sha256(path) for name in (PARAMS, "dvc.yaml") if (path := workspace.root / name).exists()]
+        [files.file_sha256(path) for name in (PARAMS, "dvc.yaml", EDITS) if (path := workspace.root / name).exists()]
     )
 
 
@@ -82,8 +82,26 @@ def version(workspace: Workspace, origin: Origin, raw: File, filtered: File, met
     }
     hashes = versions.record(root, lambda: origin.check(workspace))
     written["dvc.lock"] = File(path="dvc.lock", sha256=files.file_sha256(root / "dvc.lock"))
-    names = {"data_version": SNAPSHOT, "raw_concept_version": RAW_CONCEPTS, "concept_version": FILTERED_CONCEPTS}
-    return Versioned(versions={name: hashes[path] for name, path in names.items()}, files=written)
+    return Versioned(versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written)
+
+
+def version_beside(workspace: Workspace, lock: File, raw: File, filtered: File, metrics: dict[str, float]) -> Versioned:
+    """For an edit of the version that `lock` is from. The working files follow if they are of the same data."""
+    root, own = workspace.root, workspace.root / "dvc.lock"
+    changed = {FILTERED_CONCEPTS: filtered.at(workspace).read_bytes(), METRICS: files.json_bytes(metrics)}
+    versions.keep(root, filtered.at(workspace))
+    relocked = versions.relocked(lock.at(workspace).read_bytes(), changed)
+    mine = versions.locked_stage(own.read_bytes())["outs"] if own.exists() else {}
+    hashes = versions.locked_stage(relocked)["outs"]
+    if all(mine.get(name) == hashes[name] for name in (SNAPSHOT, RAW_CONCEPTS)):
+        for name, data in (changed | {own.name: versions.relocked(own.read_bytes(), changed)}).items():
+            files.write(root / name, data)
+    written = {
+        name: File.store(workspace, Path(name).name, data) for name, data in (changed | {own.name: relocked}).items()
+    }
+    return Versioned(
+        versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written | {RAW_CONCEPTS: raw}
+    )
 
 
 def identity(model: Stored, measured: File, params: Params, versioned: Versioned) -> str:
@@ -100,7 +118,7 @@ def register(
     metrics: dict[str, float],
     reported: Reported,
     versioned: Versioned,
-    ruling: Ruling | None,
+    tags: dict[str, str],
     params: Params,
 ) -> Registered:
     """For a model that the registry lacks, whatever the cache remembers."""
@@ -116,7 +134,7 @@ def register(
         params=params.flat(),
         metrics=metrics,
         tags=versioned.versions | {"data": data, "model_id": model.model_id, "code_version": code_version()[:12]},
-        version_tags=ruling_tags(ruling) if ruling else {},
+        version_tags=tags,
         artifacts={name: file.at(workspace) for name, file in attached.items()},
     )
     return Registered(version=Registry(workspace, params.registry.name).register(entry))

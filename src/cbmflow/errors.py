@@ -2,7 +2,8 @@
 
 import difflib
 import shutil
-from collections.abc import Iterable, Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -30,6 +31,18 @@ def suggest(word: str, choices: Iterable[str]) -> str:
     """Return " Did you mean 'x'?" for the choice nearest to `word`, or nothing when none is near."""
     nearest = difflib.get_close_matches(word, list(choices), n=1, cutoff=0.5)
     return f" Did you mean '{nearest[0]}'?" if nearest else ""
+
+
+def among(word: str, choices: Sequence[str], what: str, advice: str) -> str:
+    """The choice that `word` is, whatever its case and spacing. Otherwise an error with the nearest ones."""
+    plain = {" ".join(unicodedata.normalize("NFC", choice).casefold().split()): choice for choice in reversed(choices)}
+    typed = " ".join(unicodedata.normalize("NFC", word).casefold().split())
+    if word in choices or typed in plain:
+        return word if word in choices else plain[typed]
+    within = sorted((name for name in plain if len(typed) > 2 and typed in name), key=len)
+    nearest = list(dict.fromkeys([*within[:2], *difflib.get_close_matches(typed, plain, cutoff=0)]))[:3]
+    listed = ", ".join(f"'{plain[name]}'" for name in nearest)
+    raise UserError(f"There is no {what} '{word}'. The nearest are {listed}. {advice}".strip())
 
 
 def check_format(found: object, known: int, what: str) -> None:

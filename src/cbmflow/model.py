@@ -1,23 +1,29 @@
 """A trained model, and the folder that holds one."""
 
 import json
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 
 import safetensors.numpy
 import torch
 
 from cbmflow.data.decode import ImageSource
+from cbmflow.edits import Applied
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.packed import offered
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck, Decision
+from cbmflow.method.flips import Flips
 
 FORMAT = 3
 MODEL_FILES = ("model.json", "bottleneck.safetensors", "concepts.json", "groups.json", "edits.json")
 """Beside these lies the backbone's file, if it is packed."""
+
+Images = Iterable[ImageSource] | ImageSource
+Overrides = Mapping[str, float] | None
+"""Activations to use in place of an image's own, in standard deviations from the training average."""
 
 
 class ConceptModel(torch.nn.Module):
@@ -44,17 +50,25 @@ class ConceptModel(torch.nn.Module):
         """Logits, in the order of `classes`."""
         return self.bottleneck(self.encoder(pixels))
 
-    def decide(self, images: Iterable[ImageSource] | ImageSource, top: int | None = None) -> list[Decision]:
+    def _with(self, concepts: Overrides) -> Bottleneck:
+        return self.bottleneck.overridden(concepts) if concepts else self.bottleneck
+
+    def decide(self, images: Images, top: int | None = None, concepts: Overrides = None) -> list[Decision]:
         """Each image's class with the concept contributions behind it."""
+        bottleneck = self._with(concepts)
         batches = self.encoder.embed_all([images] if isinstance(images, ImageSource) else images)
-        return [decision for features in batches for decision in self.bottleneck.decide(features, top)]
+        return [decision for features in batches for decision in bottleneck.decide(features, top)]
 
-    def predict(self, images: Iterable[ImageSource] | ImageSource) -> list[str]:
+    def predict(self, images: Images, concepts: Overrides = None) -> list[str]:
         """Each image's class name."""
-        return [decision.label for decision in self.decide(images, top=0)]
+        return [decision.label for decision in self.decide(images, 0, concepts)]
 
-    def explain(self, image: ImageSource, top: int | None = None) -> Decision:
-        return self.decide([image], top)[0]
+    def explain(self, image: ImageSource, top: int | None = None, concepts: Overrides = None) -> Decision:
+        return self.decide([image], top, concepts)[0]
+
+    def flips(self, image: ImageSource, concepts: Overrides = None) -> Flips:
+        """The smallest changes of concepts that would change the decision."""
+        return self._with(concepts).flips(self.encoder.embed([self.encoder.view(image)])[0])
 
 
 def folder_files(backbone: EncoderSpec, bottleneck: Bottleneck) -> dict[str, bytes]:
@@ -82,3 +96,9 @@ def read_groups(folder: Path) -> list[list[str]] | None:
     """The groups of concepts that are correlated on the training images, if the folder records them."""
     path = folder / "groups.json"
     return json.loads(path.read_bytes()) if path.exists() else None
+
+
+def read_applied(folder: Path) -> list[Applied]:
+    """What came of each edit that was in force when the model was made."""
+    path = folder / "edits.json"
+    return [Applied(**entry) for entry in json.loads(path.read_bytes())] if path.exists() else []

@@ -50,7 +50,7 @@ def _opposed(slope: float, drop: float) -> bool:
 
 def _over_concepts(bottleneck: Bottleneck, z: np.ndarray, groups: list[list[str]], seed: int) -> dict[str, Any] | None:
     """LIME and occlusion over the concepts that the predicted class and its nearest rivals use."""
-    coef, intercept = (tensor.cpu().double().numpy() for tensor in (bottleneck.coef, bottleneck.intercept))
+    coef, intercept = bottleneck.head()
     logits = coef @ z + intercept
     leading = np.argsort(-logits, kind="stable")[: 1 + _RIVALS]
     stakes = abs(coef[leading]).max(axis=0) * (1 + abs(z))
@@ -78,6 +78,24 @@ def _over_concepts(bottleneck: Bottleneck, z: np.ndarray, groups: list[list[str]
     return _checks(lime) | {"terms": terms}
 
 
+def _what_if(bottleneck: Bottleneck, features: np.ndarray) -> dict[str, Any]:
+    """What the page's sliders start from: the concepts of the leading classes, of the flips and of any override."""
+    z, (coef, intercept), flips = (
+        bottleneck.transform(features)[0].astype(float),
+        bottleneck.head(),
+        bottleneck.flips(features[0]),
+    )
+    logits = coef @ z + intercept
+    leading = coef[np.argsort(-logits, kind="stable")[: 1 + _RIVALS]]
+    stakes = abs(leading[0] - leading[1]) * (1 + abs(z))
+    named = {change.concept for flip in (flips.smallest, flips.one_concept) if flip for change in flip.changes}
+    first = {*bottleneck.overrides, *([flips.one_concept.changes[0].concept] if flips.one_concept else [])}
+    shown = [j for j, name in enumerate(bottleneck.concepts) if leading[:, j].any() or name in named | first]
+    shown.sort(key=lambda j: (bottleneck.concepts[j] not in first, -stakes[j]))
+    sliders = [{"concept": bottleneck.concepts[j], "activation": float(z[j])} for j in shown]
+    return {"logits": logits.tolist(), "sliders": sliders, "flips": asdict(flips)}
+
+
 def _regions(lime: explain.LimeResult, alone: Mapping[int, float]) -> Iterator[dict[str, Any]]:
     for index, weight in enumerate(lime.weights.tolist()):
         rows, columns = np.nonzero(lime.segments == index)
@@ -96,7 +114,8 @@ def explain_case(model: ConceptModel, groups: list[list[str]], image: ImageSourc
     features = model.encoder.embed([view])
     (decision,) = bottleneck.decide(features)
     k, logits = model.classes.index(decision.label), bottleneck.logits(features)[0]
-    mapped = [model.concepts.index(term.concept) for term in decision.contributions[:_MAPPED]]
+    seen = [term.concept for term in decision.contributions if term.concept not in bottleneck.overrides]
+    mapped = list(map(model.concepts.index, seen[:_MAPPED]))
 
     def score(views: np.ndarray) -> np.ndarray:
         features = model.encoder.embed(list(views))
@@ -112,6 +131,7 @@ def explain_case(model: ConceptModel, groups: list[list[str]], image: ImageSourc
     data = {
         **asdict(decision),
         "runner_up": model.classes[max((j for j in range(len(logits)) if j != k), key=logits.__getitem__)],
+        **_what_if(bottleneck, features),
         "lime": _checks(lime) | {"top": lime.indices.tolist(), "regions": list(_regions(lime, alone))},
         "occlusion": {"log_odds": occlusion.score, "drops": occlusion.drops.tolist()},
         "concept_lime": _over_concepts(bottleneck, bottleneck.transform(features)[0].astype(float), groups, seed),

@@ -1,7 +1,7 @@
 """What differs between two versions: in their data, settings, concepts, rules and answers."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -9,7 +9,7 @@ import numpy as np
 
 from cbmflow.audit import drift
 from cbmflow.audit.findings import Finding
-from cbmflow.audit.versions import Features, Version
+from cbmflow.audit.versions import UNRELATED, Features, Version
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.updates import KINDS, Update, updates
 from cbmflow.method.bottleneck import Bottleneck
@@ -17,8 +17,6 @@ from cbmflow.method.bottleneck import Bottleneck
 _DRIFT_IMAGES = 2000
 _LEAST_A_CLASS = 20
 _NOTABLE = 0.25
-_UNRELATED = ("runner", "dask", "promotion", "schedule", "registry")
-"""Sections of the settings that change neither a model nor its audit."""
 
 
 @dataclass(frozen=True)
@@ -71,7 +69,9 @@ class Changes:
     findings: list[Finding]
 
 
-def compare(old: Version, new: Version, features: Features, listed: int | None = None) -> Changes:
+def compare(
+    old: Version, new: Version, features: Features, listed: int | None = None, splits: Sequence[str] = ("val", "test")
+) -> Changes:
     """`listed` bounds the lists of flips and of each kind of update. The counts are of all."""
     found, sizes, compared, arrived = None, [], 0, 0
     flips: list[Flip] = []
@@ -80,7 +80,8 @@ def compare(old: Version, new: Version, features: Features, listed: int | None =
         found = list(updates(old.dataset, new.dataset))
         before, after = (Counter(item.label for item in dataset.images) for dataset in (old.dataset, new.dataset))
         sizes = [Changed(k, before[k], after[k]) for k in sorted(before | after) if before[k] != after[k]]
-        compared, flips = _flips(old, new, _held_out(old.dataset, new.dataset), features)
+        unspent = new.dataset.without_held_out(old.spent | new.spent)
+        compared, flips = _flips(old, new, _held_out(old.dataset, unspent, splits), features)
         arrived, shifts = new_image_drift(old, old.dataset, new.dataset, features)
     by_kind = {kind: [update for update in found or [] if update.kind == kind] for kind in KINDS}
     return Changes(
@@ -93,7 +94,7 @@ def compare(old: Version, new: Version, features: Features, listed: int | None =
         settings=[
             Changed(key, old.params[key], value)
             for key, value in new.params.items()
-            if old.params.get(key, value) != value and key.partition(".")[0] not in _UNRELATED
+            if old.params.get(key, value) != value and key.partition(".")[0] not in UNRELATED
         ],
         concepts=_names(old.bottleneck.concepts, new.bottleneck.concepts),
         rules=sorted(_rules(old.bottleneck, new.bottleneck), key=lambda rule: -sum(map(_size, rule.terms))),
@@ -130,9 +131,9 @@ def _rules(old: Bottleneck, new: Bottleneck) -> Iterator[RuleChange]:
             yield RuleChange(label, sorted(terms, key=_size, reverse=True))
 
 
-def _held_out(old: Dataset, new: Dataset) -> list[Item]:
+def _held_out(old: Dataset, new: Dataset, splits: Sequence[str]) -> list[Item]:
     trained = {item.sha256 for dataset in (old, new) for item in dataset.images if item.split == "train"}
-    return [item for split in ("val", "test") for item in new.split(split) if item.sha256 not in trained]
+    return [item for split in splits for item in new.split(split) if item.sha256 not in trained]
 
 
 def _flips(old: Version, new: Version, items: list[Item], features: Features) -> tuple[int, list[Flip]]:

@@ -63,7 +63,7 @@ def rule(checks: list[Check], champion: int | None, params: PromotionParams) -> 
         checks = [*checks, Check(kind="review", result="hold", message="promotion.review holds every model.")]
     results = {check.result for check in checks}
     telling = [check for check in checks if check.result in ("hold", "fail")]
-    telling = telling or [check for check in checks if check.kind in ("first", "accuracy")]
+    telling = telling or [check for check in checks if check.kind in ("first", "restored", "accuracy")]
     # A person who promotes it in spite of a check has accepted the loss, so that rival is no longer the bar.
     waived = {check.against for check in checks if check.result in ("hold", "fail")}
     ahead = [c.against for c in checks if c.lead and c.lead.value < 0 and c.against not in waived]
@@ -129,7 +129,8 @@ def _paired(
     if not old.dataset or not new.dataset:
         yield check("comparable", if_few, f"DVC's cache lacks the data of {name}, so the two cannot be compared.")
         return
-    items, shared = comparable(old.dataset, new.dataset), set(old.classes) & set(new.classes)
+    items = comparable(old.dataset, new.dataset.without_held_out(old.spent | new.spent))
+    shared = set(old.classes) & set(new.classes)
     if len(items) < params.min_images:
         few = counted(len(items), "validation image is", "validation images are")
         yield check(

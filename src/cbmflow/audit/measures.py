@@ -58,10 +58,14 @@ def accuracy(right: np.ndarray) -> Accuracy:
 
 
 def lead(right: np.ndarray, other: np.ndarray) -> Lead:
+    return lead_of(len(right), int((right & ~other).sum()), int((other & ~right).sum()))
+
+
+def lead_of(images: int, wins: int, losses: int) -> Lead:
     """With Agresti and Min's 95% interval for paired proportions."""
-    wins, losses, count = int((right & ~other).sum()), int((other & ~right).sum()), len(right) + 2
+    count = images + 2
     centre, margin = (wins - losses) / count, 1.96 * (wins + losses + 1 - (wins - losses) ** 2 / count) ** 0.5 / count
-    return Lead((wins - losses) / len(right), max(-1, centre - margin), min(1, centre + margin))
+    return Lead((wins - losses) / max(images, 1), max(-1, centre - margin), min(1, centre + margin))
 
 
 def confusions(truth: Sequence[str], predicted: Sequence[str]) -> list[Confusion]:

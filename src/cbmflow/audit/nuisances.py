@@ -1,9 +1,10 @@
 """Recognise borders, colour casts and fixed marks in pixels, and copy them onto other images."""
 
+import string
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageFilter
+from PIL import Image, ImageDraw, ImageFilter, ImageFont
 
 SIDE = 224
 _FAINTEST_DETAIL = 3
@@ -87,6 +88,17 @@ def _painted(image: Image.Image, square: np.ndarray, mask: np.ndarray, layout: f
     image = image.copy()
     image.paste(paint, (left, top), where)
     return image
+
+
+def with_text(image: Image.Image, rng: np.random.Generator) -> Image.Image:
+    """A made-up watermark, for when the real one has no fixed place to be copied from."""
+    first, second = ("".join(rng.choice(list(string.ascii_lowercase + "aeiou" * 2), rng.integers(4, 9))) for _ in "ab")
+    text = rng.choice([first.upper(), f"{first} {second}".title(), f"www.{first}.com", f"(c) {first.title()} 2020"])
+    side, grey, layer = min(image.size), 255 * int(rng.random() < 0.8), Image.new("RGBA", image.size)
+    x, y = np.array(image.size) / 2 + rng.uniform(-1, 1, 2) * side * (0.3, 0.45)
+    font = ImageFont.load_default(max(6, side * rng.uniform(0.05, 0.18)))
+    ImageDraw.Draw(layer).text((x, y), str(text), (grey, grey, grey, int(rng.integers(100, 256))), font, "mm")
+    return Image.alpha_composite(image.convert("RGBA"), layer).convert("RGB")
 
 
 def tints(levels: np.ndarray) -> np.ndarray:

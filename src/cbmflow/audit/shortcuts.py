@@ -1,7 +1,7 @@
 """Shortcuts: nuisances that single out one class, and whether the model falls for them."""
 
 from collections import defaultdict
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, replace
 from functools import partial
@@ -34,6 +34,9 @@ _LEAST_CAST = 24
 _CAST_AUC = 0.72
 _IN_CORNERS = 0.33
 _FLIPPED = 0.1
+_BLIND_BELOW = 1.0
+"""A rise in log-odds."""
+_BANNED_AS = {"watermark": "watermark", "mark": "logo", "border": "border", "cast": "'colour cast'"}
 _MAYBE_NATURAL = ("cast", "mark")
 """A colour, or a pattern that is no watermark, may be what the class really looks like."""
 _HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
@@ -66,6 +69,8 @@ class Shortcut:
     examples: list[Item]
     reliance: Reliance | None
     severity: Severity
+    erased: bool = False
+    """Whether an edit has made the model blind to it, and the test of reliance bears that out."""
 
 
 @dataclass(frozen=True)
@@ -78,7 +83,7 @@ class ShortcutCheck:
 
 
 @dataclass(frozen=True)
-class _Lead:
+class Lead:
     label: str
     kind: str
     what: str
@@ -94,17 +99,17 @@ class _Lead:
 
 def _lead(
     kind: str, what: str, items: Sequence[Item], has: np.ndarray, others: np.ndarray, plant: Plant | None, tests: int
-) -> _Lead | None:
+) -> Lead | None:
     """A lead, if clearly more of one class's `items` have a nuisance than of the `others`."""
     if not len(others) or has.mean() - others.mean() < _LEAST_EXCESS:
         return None
     if hypergeom.sf(has.sum() - 1, len(has) + len(others), has.sum() + others.sum(), len(has)) > _FALSE_ALARM / tests:
         return None
     carriers = [items[i] for i in np.flatnonzero(has).tolist()]
-    return _Lead(items[0].label, kind, what, carriers, len(items), float(others.mean()), plant)
+    return Lead(items[0].label, kind, what, carriers, len(items), float(others.mean()), plant)
 
 
-def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) -> Iterator[_Lead | None]:
+def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) -> Iterator[Lead | None]:
     """An image counts as marked if CLIP sees more of a watermark in it than in 95% of the other classes' images, and
     clearly more than in their median: what a class shows also moves the score a little.
     """
@@ -119,7 +124,7 @@ def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) 
             yield _lead("watermark", "a watermark", ranked, values[own] > usual, rest > usual, None, len(classes))
 
 
-def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> _Lead | None:
+def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> Lead | None:
     """`own` and `rest` are the levels of images, (n, 2, 2, 3)."""
     own, rest = nuisances.tints(own), nuisances.tints(rest)
     typical, usual = np.median(own, axis=0), np.median(rest, axis=0)
@@ -139,7 +144,7 @@ def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> _
     return _lead("cast", what, [items[i] for i in order], along[order] > halfway, along_rest > halfway, plant, tests)
 
 
-def _in_pixels(samples: Mapping[str, list[Item]], open_image: Callable[[Item], Image.Image]) -> Iterator[_Lead | None]:
+def _in_pixels(samples: Mapping[str, list[Item]], open_image: Callable[[Item], Image.Image]) -> Iterator[Lead | None]:
     """One class's pixels are in memory at a time, beside a few of each class to compare marks with."""
     borders, levels, donors, marks = {}, {}, {}, {}
     compared: list[tuple[str, Look]] = []
@@ -172,23 +177,23 @@ def _in_pixels(samples: Mapping[str, list[Item]], open_image: Callable[[Item], I
         yield _cast(items, levels[label], np.concatenate([levels[other] for other in rest]), len(samples))
 
 
-def find_shortcuts(
-    items: Sequence[Item],
-    open_image: Callable[[Item], Image.Image],
-    watermark_scores: Mapping[str, float],
-    classes: Sequence[str],
-    logits: Callable[[list[Image.Image]], np.ndarray],
-    new: bool,
-) -> ShortcutCheck:
-    """`items` are in random order, and trained the model unless they are `new`.
-
-    `watermark_scores` is by content hash, and need not cover them all."""
+def _by_class(items: Sequence[Item]) -> dict[str, list[Item]]:
     by_class: dict[str, list[Item]] = defaultdict(list)
     for item in {item.group: item for item in items}.values():  # copies of one picture share all their detail
         by_class[item.label].append(item)
-    unchecked = [label for label in classes if len(by_class.get(label, [])) < LEAST_IMAGES or len(by_class) < 2]
-    if len(unchecked) == len(classes):
-        return ShortcutCheck([], unchecked, [])
+    return by_class
+
+
+def find_leads(
+    items: Sequence[Item], open_image: Callable[[Item], Image.Image], watermark_scores: Mapping[str, float]
+) -> list[Lead]:
+    """The nuisances that single out a class, whatever any model makes of them.
+
+    `items` are in random order. `watermark_scores` is by content hash, and need not cover them all.
+    """
+    by_class = _by_class(items)
+    if len(by_class) < 2 or max(map(len, by_class.values())) < LEAST_IMAGES:
+        return []
     size = int(np.clip(_IMAGES_IN_ALL // len(by_class), *_IMAGES_A_CLASS))
     samples = {label: members[:size] for label, members in by_class.items()}
     leads = {(lead.label, lead.kind): lead for lead in _in_pixels(samples, open_image) if lead}
@@ -199,38 +204,50 @@ def find_shortcuts(
             leads[seen.label, "watermark"] = replace(fuller, kind=seen.kind, what=seen.what, plant=mark.plant)
         elif not border or seen.share > border.share:  # CLIP takes some borders for watermarks
             leads[seen.label, "watermark"] = seen
+    return list(leads.values())
 
-    def judged(lead: _Lead) -> Shortcut:
-        reliance = None
+
+def reliance(before: np.ndarray, after: np.ndarray, k: int) -> Reliance:
+    """From the logits of other classes' images, without the nuisance of class `k` and with it."""
+    flipped = int(((after.argmax(axis=1) == k) & (before.argmax(axis=1) != k)).sum())
+    return Reliance(len(before), flipped, float((log_odds(after, k) - log_odds(before, k)).mean()))
+
+
+def find_shortcuts(
+    items: Sequence[Item],
+    open_image: Callable[[Item], Image.Image],
+    watermark_scores: Mapping[str, float],
+    classes: Sequence[str],
+    logits: Callable[[list[Image.Image]], np.ndarray],
+    new: bool,
+    erased: Collection[tuple[str, str]] = (),
+) -> ShortcutCheck:
+    """`items` trained the model unless they are `new`. `erased` are the classes and kinds that an edit has treated."""
+    by_class = _by_class(items)
+    unchecked = [label for label in classes if len(by_class.get(label, [])) < LEAST_IMAGES or len(by_class) < 2]
+
+    def judged(lead: Lead) -> Shortcut:
+        tried = None
         if lead.plant:
             plain = [open_image(item) for item in [item for item in items if item.label != lead.label][:_TRIED]]
-            k = classes.index(lead.label)
-            before, after = logits(plain), logits(list(map(lead.plant, plain)))
-            flipped = int(((after.argmax(axis=1) == k) & (before.argmax(axis=1) != k)).sum())
-            reliance = Reliance(len(plain), flipped, float((log_odds(after, k) - log_odds(before, k)).mean()))
-        figures = lead.share, lead.others, lead.images
-        return Shortcut(
-            lead.label, lead.kind, lead.what, *figures, lead.carriers[:_SHOWN], reliance, _severity(lead, reliance, new)
-        )
+            tried = reliance(logits(plain), logits(list(map(lead.plant, plain))), classes.index(lead.label))
+        relied_on = bool(tried and tried.flipped >= _FLIPPED * tried.images)
+        blind = bool(tried and not relied_on and tried.raised < _BLIND_BELOW and (lead.label, lead.kind) in erased)
+        # On most of a class, it is in the test images too, so no figure shows how the model does without it.
+        grave = lead.kind not in _MAYBE_NATURAL and (relied_on or (lead.share >= 0.5 and not new and not blind))
+        figures = lead.share, lead.others, lead.images, lead.carriers[:_SHOWN], tried
+        return Shortcut(lead.label, lead.kind, lead.what, *figures, "critical" if grave else "warning", blind)
 
     watched = {label: sum(item.sha256 in watermark_scores for item in members) for label, members in by_class.items()}
     unwatched = [label for label in classes if label not in unchecked and watched[label] < _LEAST_WATCHED]
-    return ShortcutCheck(list(map(judged, leads.values())), unchecked, unwatched)
-
-
-def _severity(lead: _Lead, reliance: Reliance | None, new: bool) -> Severity:
-    if lead.kind in _MAYBE_NATURAL:
-        return "warning"
-    # On most of a class, it is in the test images too, so no figure shows how the model does without it.
-    relied_on = reliance and reliance.flipped >= _FLIPPED * reliance.images
-    return "critical" if relied_on or (lead.share >= 0.5 and not new) else "warning"
+    return ShortcutCheck(list(map(judged, find_leads(items, open_image, watermark_scores))), unchecked, unwatched)
 
 
 def findings(check: ShortcutCheck, new: bool) -> Iterator[Finding]:
     alike = defaultdict(list)
     for shortcut in check.found:
-        alike[shortcut.kind, shortcut.severity].append(shortcut)
-    for (kind, severity), group in alike.items():
+        alike[shortcut.kind, shortcut.severity, shortcut.erased].append(shortcut)
+    for (kind, severity, erased), group in alike.items():
         first, *more = sorted(group, key=lambda shortcut: shortcut.others - shortcut.share)
         message = (
             f"{first.share:.0%} of the images of '{first.label}' have {first.what}, against {first.others:.0%} of the "
@@ -247,6 +264,10 @@ def findings(check: ShortcutCheck, new: bool) -> Iterator[Finding]:
         if more:
             message += f" The same kind of thing sets apart {quoted([shortcut.label for shortcut in more])}."
         step = "Remove it from the images, or add images of the class without it, and train again."
+        if erased:
+            message += " An edit has made the concepts blind to a copy of it."
+        else:
+            step += f" Failing that, use: cbmflow edit --ban {_BANNED_AS[kind]}"
         if new:
             step = "Remove it before these images are used to judge a model, or to train one."
         if kind in _MAYBE_NATURAL:

@@ -1,20 +1,33 @@
 """The audit of one model on its test split or on new images, as one document."""
 
 from collections import Counter
-from collections.abc import Iterator, Mapping
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from statistics import fmean
 from typing import Any
 
 import numpy as np
 
-from cbmflow.audit import cases, concepts, controls, copies, drift, fidelity, labels, measures, performance, shortcuts
+from cbmflow.audit import (
+    cases,
+    concepts,
+    controls,
+    copies,
+    drift,
+    edits,
+    fidelity,
+    labels,
+    measures,
+    performance,
+    shortcuts,
+)
 from cbmflow.audit.classifier import OwnClassifier
 from cbmflow.audit.concepts import Profile, Sweep, Weight
 from cbmflow.audit.findings import Finding, Verdict, by_severity, counted, quoted, verdict
 from cbmflow.audit.measures import Accuracy
 from cbmflow.concepts.filters import Fate
 from cbmflow.data.dataset import Dataset, Item, Skipped
+from cbmflow.edits import Applied
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import suggest
 from cbmflow.matrices import Matrix, Subset
@@ -59,6 +72,7 @@ class Model:
     groups: list[list[str]] | None
     """None if its folder does not record them."""
     training: Training
+    edits: Sequence[Applied] = ()
 
 
 @dataclass(frozen=True)
@@ -232,6 +246,7 @@ def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counte
     if arrival:
         yield from drift.findings(audit.drift, audit.test, drift.expected(arrival.tested, sizes))
         yield from _about_arrival(arrival, model.bottleneck.classes, labelled=bool(audit.test))
+    yield from edits.findings(model.edits)
     yield from controls.findings(audit.baselines)
     yield from concepts.findings(audit.agreement)
     yield from cases.findings(audit.examples)

@@ -6,11 +6,23 @@ from typing import Any
 import numpy as np
 
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.edits import Edit, in_force
 from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.files import digest
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.params import Params
 
 Features = Callable[[EncoderSpec, Sequence[str]], Iterator[tuple[Sequence[str], np.ndarray]]]
 """From content hashes to blocks of (hashes, features), in any order. An image that is not at hand is left out."""
+
+UNRELATED = ("runner", "dask", "promotion", "schedule", "registry")
+"""Sections of the settings that change neither a model nor its audit."""
+
+
+def model_settings(params: Mapping[str, Any]) -> dict[str, Any]:
+    """Those that decide a model, by dotted key. One that did not yet exist has its default."""
+    known = Params().flat()
+    return {key: params.get(key, known[key]) for key in known if key.partition(".")[0] not in (*UNRELATED, "audit")}
 
 
 class Version:
@@ -24,12 +36,26 @@ class Version:
         dataset: Dataset | None,
         params: Mapping[str, Any],
         shortcuts: Sequence[Mapping[str, Any]],
+        edits: Sequence[Edit] = (),
+        pool: str | None = None,
     ) -> None:
+        """`pool` is the version of its raw concepts."""
+        self.edits, self.was_edited, self._pool = in_force(edits), bool(edits), pool
         self.key, self.number, self.dataset, self.params = key, number, dataset, params
         self.backbone, self.bottleneck = model
         self.classes = self.bottleneck.classes
         self.critical = {(s["label"], s["kind"]): s["what"] for s in shortcuts if s["severity"] == "critical"}
         """Shortcuts are the only findings that can be critical and that rest on train and val alone."""
+
+    @property
+    def basis(self) -> str:
+        """All that it is made from, but for its edits."""
+        return digest(self.dataset, self._pool, self.backbone.fingerprint, model_settings(self.params))
+
+    @property
+    def spent(self) -> set[str]:
+        """The content hashes of the images that its edits were made on."""
+        return {edit.sha256 for edit in self.edits if edit.sha256}
 
     def answers(
         self, items: Sequence[Item], features: Features, among: Collection[str] | None = None

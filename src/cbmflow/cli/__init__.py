@@ -4,6 +4,7 @@ import click
 
 from cbmflow.cli.audit import audit
 from cbmflow.cli.concepts import concepts
+from cbmflow.cli.edit import edit
 from cbmflow.cli.export import export
 from cbmflow.cli.predict import explain, predict
 from cbmflow.cli.run import init, run
@@ -20,6 +21,7 @@ from cbmflow.cli.versions import diff, history, promote
         explain,
         audit,
         concepts,
+        edit,
         history,
         diff,
         promote,

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import tempfile
 from collections.abc import Iterator
+from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
 from typing import TYPE_CHECKING
@@ -71,32 +72,61 @@ def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int 
 
 @command
 @click.argument("image", type=click.Path(path_type=Path))
+@click.option(
+    "--concept",
+    "assignments",
+    metavar="NAME=VALUE",
+    multiple=True,
+    help="Override a concept, in standard deviations from its training average, as in 'a hat=0'.",
+)
 @model_option
 @photos_option
-def explain(workspace: Workspace, image: Path, model: str, no_photos: bool) -> Result:
+def explain(workspace: Workspace, image: Path, assignments: tuple[str, ...], model: str, no_photos: bool) -> Result:
     """Explain one decision with concept contributions, LIME and occlusion, and write a page that shows them."""
     from cbmflow import files
     from cbmflow.data.decode import decode
     from cbmflow.data.listing import printable
 
     decode(image, least_side=1)  # refused before any model is loaded
+    overrides = dict(map(_override, assignments))
     name, params = printable(str(image)), workspace.params_file().params()
 
+    from cbmflow.audit import performance
     from cbmflow.audit.cases import explain_case
     from cbmflow.model import ConceptModel, read_groups
     from cbmflow.report.pages import case_page
+    from cbmflow.report.text import what_if_lines
 
     with model_folder(workspace, model) as (folder, model_name):
-        loaded = ConceptModel.load(folder)
-        case = explain_case(loaded, read_groups(folder) or [], image, params.audit.lime_samples, params.seed)
-    data = {"path": name, "truth": None, **case.data}
-    page = case_page(data, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
+        loaded, groups = ConceptModel.load(folder), read_groups(folder) or []
+    changed, intervention = ConceptModel(loaded.encoder, loaded.bottleneck.overridden(overrides)), None
+    if overrides:
+        features = loaded.encoder.embed([loaded.encoder.view(image)])
+        (own,), z = loaded.bottleneck.decide(features), loaded.bottleneck.transform(features)[0].tolist()
+        changes = [
+            {"concept": concept, "before": z[loaded.concepts.index(concept)], "after": value}
+            for concept, value in changed.bottleneck.overrides.items()
+        ]
+        intervention = {"changes": changes, "label_before": own.label, "probability_before": own.probability}
+    case = explain_case(changed, groups, image, params.audit.lime_samples, params.seed)
+    data = {"path": name, "truth": None, **case.data, "intervention": intervention}
+    rules = [asdict(rule) for rule in performance.rules(loaded.bottleneck, [""], [""])]
+    page = case_page(data, rules, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
     folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
     report = folder / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"
     files.write(report, page)
     doubts = "; ".join(data["lime"]["doubts"])
     trust = f"Do not rely on the LIME map: {doubts}." if doubts else "The LIME map passed its checks."
-    return Result(data | {"report": report}, f"{_describe(name, case.decision, None)}\n{trust}\nPage: {report}")
+    lines = [_describe(name, case.decision, None), *what_if_lines(data), trust, f"Page: {report}"]
+    return Result(data | {"report": report}, "\n".join(lines))
+
+
+def _override(assignment: str) -> tuple[str, float]:
+    concept, _, value = assignment.rpartition("=")
+    with suppress(ValueError):
+        if concept.strip():
+            return concept.strip(), float(value)
+    raise UserError(f"--concept needs a name and a number, as in --concept 'a hat=0', but got '{assignment}'.")
 
 
 def _describe(name: str, decision: Decision, shown: int | None) -> str:

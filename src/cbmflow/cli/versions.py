@@ -25,7 +25,7 @@ def history(workspace: Workspace) -> Result:
     for standing in Promotions(workspace, registry).standings().values():
         metrics = registry.metrics(standing.version)
         images = sum(int(metrics.get(f"images_{split}", 0)) for split in ("train", "val", "test"))
-        shown = "version", "aliases", "created", "data_version", "concept_version", "gate", "promotions"
+        shown = "version", "aliases", "created", "data_version", "concept_version", "gate", "promotions", "edit"
         row = {name: getattr(standing, name) for name in shown} | {
             "accuracy": metrics.get("accuracy"),
             "images": images,
@@ -41,6 +41,8 @@ def _entry(standing: Standing, row: dict[str, Any]) -> Iterator[str]:
         f"{standing.version:<8} {standing.created:%Y-%m-%d %H:%M}  {accuracy:>8} {row['images']:>8}  "
         f"{standing.data_version or '':<8.8}  {', '.join(standing.aliases)}"
     ).rstrip()
+    if made := standing.edit:
+        yield f"{'':<8} {made.by} edited version {made.parent}: {made.what}. That {made.effect}. {made.reason}".rstrip()
     if standing.gate:
         yield f"{'':<8} Gate: {standing.gate.outcome}. {standing.gate.reason}"
     for promotion in standing.promotions:

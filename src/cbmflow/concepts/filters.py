@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from cbmflow.concepts.questions import words
-from cbmflow.concepts.sources import Concept
+from cbmflow.concepts.sources import PINNED, Concept
 from cbmflow.errors import UserError
 from cbmflow.matrices import Matrix
 from cbmflow.params import FilterParams
@@ -21,6 +21,8 @@ FILTERS = {
     "concept_similarity": "too like another concept",
     "presence": "absent from the training images",
     "agreement": "not expressible by the backbone",
+    "second_round": "no help on validation",
+    "ban": "banned, or a stand-in for a banned concept",
 }
 PAPER_PRESENCE = 0.25
 PAPER_AGREEMENT = 0.45
@@ -69,10 +71,15 @@ def fates(concepts: Sequence[Concept], drops: Mapping[str, Drop], agreement: Map
     ]
 
 
+def sparing_pinned(pool: Sequence[Concept], drops: Drops) -> Drops:
+    pinned = {concept.concept for concept in pool if PINNED in concept.sources}
+    return {concept: drop for concept, drop in drops.items() if concept not in pinned}
+
+
 def by_wording(pool: Sequence[Concept], classes: Sequence[str], params: FilterParams) -> Drops:
     """Filter 1, and the part of filter 2 that needs no model."""
     long = too_long([concept.concept for concept in pool], params.max_length)
-    return names_a_class(pool, classes, params.class_similarity) | long
+    return sparing_pinned(pool, names_a_class(pool, classes, params.class_similarity) | long)
 
 
 def by_meaning(concepts: Sequence[str], classes: Sequence[str], similarity: np.ndarray, params: FilterParams) -> Drops:
@@ -88,7 +95,7 @@ def too_long(concepts: Sequence[str], limit: int) -> Drops:
     return {concept: Drop("length", len(concept), limit) for concept in concepts if len(concept) > limit}
 
 
-def _stems(text: str) -> str:
+def stems_of(text: str) -> str:
     """Words without articles, case or English plural endings, with a space on either side of each."""
     found = re.findall(r"\w+", words(text).casefold())
     found = [word for word in found if word not in ("a", "an", "the")] or found
@@ -101,11 +108,11 @@ def names_a_class(concepts: Sequence[Concept], classes: Sequence[str], threshold
 
     To CLIP, "a field of tulips" is the class "tulips" under another name, and would explain nothing.
     """
-    by_stems = {_stems(label): label for label in classes}
+    by_stems = {stems_of(label): label for label in classes}
     drops = {}
     for concept in concepts:
-        stems = _stems(concept.concept)
-        label = by_stems.get(stems) or next((label for label in concept.classes if _stems(label) in stems), None)
+        stems = stems_of(concept.concept)
+        label = by_stems.get(stems) or next((label for label in concept.classes if stems_of(label) in stems), None)
         if label is not None:
             drops[concept.concept] = Drop("class_similarity", 1.0, threshold, label)
     return drops

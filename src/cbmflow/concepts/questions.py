@@ -1,4 +1,4 @@
-"""The three questions asked about each class, and how their answers are read."""
+"""The questions asked about each class and each confused pair, and how their answers are read."""
 
 import re
 import unicodedata
@@ -31,6 +31,13 @@ _KINDS: dict[str, tuple[str, dict[str, str]]] = {
         },
     ),
 }
+_CONTRAST = (
+    "What can be seen in a photo of {} that is missing from a photo of {}?",
+    {
+        ("puffin", "penguin"): "a thick orange beak, a white face, orange feet, a grassy cliff, wings spread in flight",
+        ("kettle", "teapot"): "polished steel, a power cord, a whistle cap, a handle on top, a flat wide base",
+    },
+)
 _REFUSAL = re.compile(r"^\W*(i['\u2019]m|i|sorry|unfortunately|as an ai|my apologies)\b(?!-)", re.IGNORECASE)
 _BULLET = re.compile(r"^\s*(?:[-*\u2022\u2013]+|\d+[.)](?!\d))\s*")
 
@@ -42,16 +49,22 @@ class Question:
     sample: int
     domain: str | None
     seed: int
+    rival: str | None = None
+    """The class that `label` is to be told from."""
 
     def messages(self) -> list[dict[str, str]]:
-        """The chat to send. Nothing of the user's is in it but the class name and the domain."""
-        question, examples = _KINDS[self.kind]
+        """The chat to send. Nothing of the user's is in it but class names and the domain."""
+        if self.rival:
+            question, examples = _CONTRAST[0], list(_CONTRAST[1].items())
+        else:
+            question, single = _KINDS[self.kind]
+            examples = [((name, ""), answer) for name, answer in single.items()]
         chat = [{"role": "system", "content": "Answer with short phrases, separated by commas."}]
-        for name, answer in examples.items():
-            chat.append({"role": "user", "content": question.format(f'"{name}"')})
+        for names, answer in examples:
+            chat.append({"role": "user", "content": question.format(*(f'"{name}"' for name in names))})
             chat.append({"role": "assistant", "content": answer})
         subject = f'"{words(self.label)}"' + (f" ({self.domain})" if self.domain else "")
-        return [*chat, {"role": "user", "content": question.format(subject)}]
+        return [*chat, {"role": "user", "content": question.format(subject, f'"{words(str(self.rival))}"')}]
 
     def key(self, model: str) -> str:
         """What the answer is stored under: all that decides it, and nothing about other classes."""
@@ -69,6 +82,12 @@ class Reply:
 
 def questions(classes: Sequence[str], samples: int, domain: str | None, seed: int) -> list[Question]:
     return [Question(label, kind, n, domain, seed) for label in classes for kind in _KINDS for n in range(samples)]
+
+
+def contrasts(pairs: Sequence[tuple[str, str]], samples: int, domain: str | None, seed: int) -> list[Question]:
+    """Each pair is asked about from both sides."""
+    sides = [side for pair in pairs for side in (pair, pair[::-1])]
+    return [Question(label, "contrast", n, domain, seed, rival) for label, rival in sides for n in range(samples)]
 
 
 def words(label: str) -> str:

@@ -1,6 +1,7 @@
 """The manifest of a data version: which images it holds, with their labels and splits."""
 
 from collections import Counter
+from collections.abc import Collection
 from typing import Literal
 
 from pydantic import BaseModel
@@ -36,6 +37,13 @@ class Dataset(BaseModel, frozen=True):
         """In an order that does not depend on file names, so that moving a file does not change the model."""
         items = (item for item in self.images if item.split == name)
         return sorted(items, key=lambda item: (item.sha256, item.label, item.path))
+
+    def without_held_out(self, hashes: Collection[str], splits: Collection[str] = ("val", "test")) -> "Dataset":
+        """Without these images and their copies in those splits, unless a split would then be empty."""
+        groups = {item.group for item in self.images if item.sha256 in hashes}
+        thinned = {item.split for item in self.images if item.group not in groups} & set(splits)
+        images = [item for item in self.images if item.group not in groups or item.split not in thinned]
+        return self.model_copy(update={"images": images})
 
     def counts(self) -> dict[str, int]:
         sizes = Counter(item.split for item in self.images)

@@ -140,10 +140,16 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         return standardise(weight, features, lessons)
 
     def fit_head(
-        self, features: Matrix, y: Any, layer: ConceptLayer, concepts: list[str], validation: tuple[Any, Any] | None
+        self,
+        features: Matrix,
+        y: Any,
+        layer: ConceptLayer,
+        concepts: list[str],
+        validation: tuple[Any, Any] | None,
+        barred: np.ndarray | None = None,
     ) -> Self:
         """The second half of `fit`, which leaves `layer` as it is."""
-        self.head_ = self._head().fit(features, y, validation, layer)
+        self.head_ = self._head().fit(features, y, validation, layer, barred)
         self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
         self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
         self.n_features_in_ = features.shape[1]

@@ -87,13 +87,21 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             if not holds:
                 raise ValueError(f"{rule}, in {self!r}.")
 
-    def fit(self, X: Any, y: Any, validation: tuple[Any, Any] | None = None, layer: ConceptLayer | None = None) -> Self:
+    def fit(
+        self,
+        X: Any,
+        y: Any,
+        validation: tuple[Any, Any] | None = None,
+        layer: ConceptLayer | None = None,
+        barred: np.ndarray | None = None,
+    ) -> Self:
         """`X` is (N, M). It may be a memory map, and is read in blocks.
 
         `validation`, rows and their labels, chooses the refit's penalty and scores `curve_`. Without it, a refit sets
         a tenth of the rows aside until its last solve, and the elastic net's curve is of training accuracy.
 
         With a `layer`, the rows here are backbone features, and the head is fitted to the layer's activations.
+        `barred` (K, M) marks weights that must stay zero.
         """
         self.check_settings()
         rows = as_matrix(X, "X")
@@ -118,6 +126,8 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             held_out = examples(*self._validation(validation, rows.shape[1])) if validation else fitting
         tol = self._tol(fitting)
         usable = torch.tensor(varies, device=device).expand(len(weights), -1)
+        if barred is not None:
+            usable = usable & ~torch.tensor(barred, dtype=torch.bool, device=device)
         search = HeadSearch(Solver(fitting), usable, held_out, self.alpha, tol, self.max_iter)
         solution = self._search(search)
         self.lam_, self.curve_, self.n_iter_ = search.lam, search.curve, fitting.passes

@@ -1,11 +1,18 @@
 """From backbone features to a decision: the concept layer and the head, as one module."""
 
+import copy
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from numbers import Real
 
 import numpy as np
 import torch
 from scipy.special import softmax
+
+from cbmflow.errors import UserError, among
+from cbmflow.method.flips import Flips, smallest_flips
+
+_MOST_ACTIVATION = 1e6
 
 
 @dataclass(frozen=True)
@@ -46,6 +53,7 @@ class Bottleneck(torch.nn.Module):
         super().__init__()
         self.classes = list(classes)
         self.concepts = list(concepts)
+        self.overrides: dict[str, float] = {}
         for name in ("centre", "projection", "coef", "intercept"):
             self.register_buffer(name, torch.tensor(arrays[name], dtype=torch.float32).contiguous())
 
@@ -55,7 +63,32 @@ class Bottleneck(torch.nn.Module):
         return int(self.coef.count_nonzero()) / len(self.classes)
 
     def activations(self, features: torch.Tensor) -> torch.Tensor:
-        return (features - self.centre) @ self.projection.T
+        z = (features - self.centre) @ self.projection.T
+        for concept, value in self.overrides.items():
+            z[:, self.concepts.index(concept)] = value
+        return z
+
+    def overridden(self, concepts: Mapping[str, float]) -> "Bottleneck":
+        """The same model with these activations fixed, whatever the image. 0 is the training average."""
+        fixed = copy.copy(self)
+        fixed.overrides = dict(self.overrides)
+        for name, value in concepts.items():
+            if not isinstance(value, Real) or not abs(float(value)) <= _MOST_ACTIVATION:
+                raise UserError(
+                    f"'{name}' cannot be {value}. Give standard deviations from the training average, such as 0."
+                )
+            fixed.overrides[among(name, self.concepts, "concept", "List all with: cbmflow concepts")] = float(value)
+        return fixed
+
+    def head(self) -> tuple[np.ndarray, np.ndarray]:
+        """`coef` and `intercept` in float64."""
+        return self.coef.cpu().double().numpy(), self.intercept.cpu().double().numpy()
+
+    def flips(self, features: np.ndarray) -> Flips:
+        """For the features (d,) of one image."""
+        return smallest_flips(
+            self.transform(features[None])[0].astype(float), *self.head(), self.classes, self.concepts
+        )
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.activations(features) @ self.coef.T + self.intercept
@@ -69,8 +102,7 @@ class Bottleneck(torch.nn.Module):
 
     def decide(self, features: np.ndarray, top: int | None = None) -> list[Decision]:
         """One decision a row, listing the `top` contributions, or every non-zero one."""
-        activations = self.activations(torch.tensor(features, device=self.coef.device))
-        z, coef, intercept = (tensor.cpu().double().numpy() for tensor in (activations, self.coef, self.intercept))
+        z, (coef, intercept) = self.transform(features).astype(float), self.head()
         decisions = []
         for row, logits in zip(z, z @ coef.T + intercept, strict=True):
             k = int(logits.argmax())

@@ -67,7 +67,8 @@ def _pictured(audit: Mapping[str, Any]) -> dict[str, int]:
 
 
 def _scripted(template: str, **values: Any) -> bytes:
-    script = (resources.files("cbmflow.report.templates") / "audit.js").read_text(encoding="utf-8")
+    folder = resources.files("cbmflow.report.templates")
+    script = "".join((folder / name).read_text(encoding="utf-8") for name in ("audit.js", "sliders.js"))
     script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
     page = _templates.get_template(template).render(script=script, script_hash=script_hash, listed=_LISTED, **values)
     return page.encode()
@@ -77,9 +78,13 @@ def changes_page(changes: Mapping[str, Any], locate: Locate | None) -> bytes:
     return _scripted("diff.html", changes=changes, thumbnails=_thumbnails(_flipped(changes), locate))
 
 
+def preview_page(preview: Mapping[str, Any], locate: Locate | None) -> bytes:
+    return _scripted("preview.html", **preview, thumbnails=_thumbnails(_flipped(preview["changes"]), locate))
+
+
 def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locate | None) -> bytes:
     """`pixels` follows the examples."""
-    audit = {"gate": None, "changes": None, **audit}
+    audit = {"gate": None, "changes": None, "edits": [], **audit}
     photos, names = locate is not None, {name: title for name, (title, _) in _BASELINES.items()}
     with charts.styled():
         drawn = {
@@ -100,7 +105,7 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locat
     )
 
 
-def case_page(case: Mapping[str, Any], pixels: Pixels, model: str, photos: bool) -> bytes:
+def case_page(case: Mapping[str, Any], rules: Sequence[Any], pixels: Pixels, model: str, photos: bool) -> bytes:
     with charts.styled():
         pictures = _pictures(case, pixels, photos)
-    return _templates.get_template("case.html").render(case=case, pictures=pictures, model=model, script=None).encode()
+    return _scripted("case.html", case=case, rules=rules, pictures=pictures, model=model, thumbnails={})

@@ -3,13 +3,34 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cbmflow.audit.findings import Finding, quoted
+from cbmflow.audit.findings import Finding, counted, quoted
 
 _SHOWN = 5
 
 
 def finding_lines(findings: Sequence[Finding]) -> list[str]:
     return [f"{finding.severity.capitalize()}: {finding.message} {finding.next_step}" for finding in findings]
+
+
+def _moves(changes: Sequence[Mapping[str, Any]]) -> str:
+    return ", ".join(f"'{c['concept']}' from {c['before']:+.2f} to {c['after']:+.2f}" for c in changes)
+
+
+def what_if_lines(case: Mapping[str, Any]) -> Iterator[str]:
+    if made := case["intervention"]:
+        was = f"{made['label_before']} ({min(made['probability_before'], 0.999):.1%})"
+        yield f"That is with {_moves(made['changes'])}. The model's own answer is {was}."
+    if (one := case["flips"]["one_concept"]) and (least := case["flips"]["smallest"]):
+        yield f"One concept makes it {one['label']}: {_moves(one['changes'])}."
+        yield (
+            f"The smallest change makes it {least['label']}: {least['distance']:.2f} standard deviations in all, over "
+            f"{counted(len(least['changes']), 'concept', 'concepts')}."
+        )
+
+
+def edit_lines(edits: Sequence[Mapping[str, Any]]) -> list[str]:
+    """`edits` are as in audit.json."""
+    return [f"  Edit {e['id']:<4} {e['what']}: {e['status']}. {e['detail']}" for e in edits if not e["undone"]]
 
 
 def _came_and_went(names: Mapping[str, list[str]], came: str, went: str) -> str:

@@ -1,5 +1,6 @@
 """The git repository that a workspace lies in."""
 
+import getpass
 import shutil
 import subprocess
 import tempfile
@@ -26,9 +27,10 @@ def _git(root: Path, *arguments: str, check: bool = True) -> bool:
     return _run(root, *arguments, check=check).returncode == 0
 
 
-def identity(root: Path) -> str:
-    """The user's name and address, as far as git knows them."""
-    return " ".join(filter(None, (_run(root, "config", key, check=False).stdout.strip() for key in _IDENTITY)))
+def person(root: Path) -> str:
+    """The user's name and address, as far as git knows them, or else their login name."""
+    known = (_run(root, "config", key, check=False).stdout.strip() for key in _IDENTITY)
+    return " ".join(filter(None, known)) or getpass.getuser()
 
 
 def past_changes(root: Path, *patterns: str) -> str:

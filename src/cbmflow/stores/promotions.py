@@ -1,6 +1,5 @@
 """The gate's rulings and every change of champion, kept as tags of the registered versions."""
 
-import getpass
 import uuid
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -11,12 +10,14 @@ from pydantic import BaseModel
 
 from cbmflow.audit import gate
 from cbmflow.audit.gate import Check, Ruling
+from cbmflow.edits import Editing
 from cbmflow.errors import UserError
 from cbmflow.model import read_folder
 from cbmflow.stores import git
 from cbmflow.stores.registry import CHALLENGER, CHAMPION, Registry
 from cbmflow.stores.workspace import Workspace
 
+EDIT_TAG = "edit"
 _RULING_TAG = "gate"
 _ANNOUNCED_TAG = "gate_announced"
 _PROMOTION_TAG = "promotion-"
@@ -45,6 +46,7 @@ class Standing:
     """Whether the run that made the ruling got as far as telling anyone."""
     promotions: list[Promotion]
     has_served: bool
+    edit: Editing | None
 
 
 def ruling_tags(ruling: Ruling) -> dict[str, str]:
@@ -86,6 +88,7 @@ class Promotions:
                 announced=entry.tags.get(_ANNOUNCED_TAG) == "yes",
                 promotions=promotions[entry.version],
                 has_served=entry.version in served,
+                edit=Editing.model_validate_json(entry.tags[EDIT_TAG]) if EDIT_TAG in entry.tags else None,
             )
             for entry in listed
         }
@@ -97,14 +100,20 @@ class Promotions:
         best = champion.gate.best if champion and champion.gate else None
         return champion.version if champion else None, best if best in standings else None
 
-    def withdrawn(self, model_id: str) -> int | None:
-        """A version with these weights that a person has rolled back from, unless the champion has them again."""
+    def rolled_back(self) -> list[Standing]:
+        """The versions that a person has gone back from."""
         standings, champion = self.standings(), self.registry.aliases().get(CHAMPION)
-        if champion not in standings or standings[champion].model_id == model_id:
-            return None
+        if champion not in standings:
+            return []
         left = {p.replaced for standing in standings.values() for p in standing.promotions if p.action == "rolled back"}
         left |= {number for number, standing in standings.items() if standing.has_served and number > champion}
-        return next((n for n, standing in standings.items() if n in left and standing.model_id == model_id), None)
+        return [standing for number, standing in standings.items() if number in left]
+
+    def withdrawn(self, model_id: str) -> int | None:
+        """A version with these weights that a person has rolled back from, unless the champion has them again."""
+        if any(s.model_id == model_id and CHAMPION in s.aliases for s in self.standings().values()):
+            return None
+        return next((standing.version for standing in self.rolled_back() if standing.model_id == model_id), None)
 
     def record(self, version: int, ruling: Ruling) -> None:
         for key, value in ruling_tags(ruling).items():
@@ -142,7 +151,7 @@ class Promotions:
             if version == champion:
                 return None
             failed = standing.gate and any(check.result == "fail" for check in standing.gate.checks)
-            by = by or git.identity(self.workspace.root) or getpass.getuser()
+            by = by or git.person(self.workspace.root)
             if standing.has_served:
                 return self._crown(version, "rolled back", by, reason, champion)
             return self._crown(version, "overrode" if failed else "approved", by, reason, champion)

@@ -9,13 +9,14 @@ from typing import Any
 from pydantic import BaseModel
 
 from cbmflow import files
+from cbmflow.edits import Edit
 from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.params import parse
-from cbmflow.stores import versions
+from cbmflow.stores import edit_log, versions
 from cbmflow.stores.registry import KEY_TAG, Registry
-from cbmflow.stores.workspace import PARAMS, RECIPES, SNAPSHOT, Frozen, Workspace
+from cbmflow.stores.workspace import EDIT_IMAGES, EDITS, PARAMS, RECIPES, SNAPSHOT, Frozen, Workspace
 
-FORMAT = 1
+FORMAT = 2
 
 
 class _Format(BaseModel):
@@ -28,9 +29,10 @@ class Recipe(_Format):
     code_version: str
     accuracy: float
     outs: dict[str, str]
-    """DVC's hash of the snapshot, the ledger and each concept set."""
+    """DVC's hash of the snapshot, the ledger and each concept set, and of each image that an edit was made on."""
     params: dict[str, Any]
     encoders: dict[str, Frozen]
+    edits: list[Edit] = []
 
 
 @dataclass(frozen=True)
@@ -52,18 +54,22 @@ def write_missing(workspace: Workspace, registry: Registry) -> None:
         # A shared registry may hold versions that were made elsewhere.
         if path.exists() or not versions.cached_files(workspace.root, entry.tags.get("data_version", "")):
             continue
-        with registry.attached(entry.version, ["dvc.lock", PARAMS]) as attached:
+        with registry.attached(entry.version, ["dvc.lock", PARAMS, EDITS]) as attached:
             if not all((attached / name).exists() for name in ("dvc.lock", PARAMS)):
                 continue
+            edits = edit_log.read(attached)
+            images = edit_log.images(workspace, edits).values()
             recipe = Recipe(
                 format=FORMAT,
                 version=entry.version,
                 model_id=entry.tags["model_id"],
                 code_version=entry.tags["code_version"],
                 accuracy=registry.metrics(entry.version)["accuracy"],
-                outs=versions.locked_stage((attached / "dvc.lock").read_bytes())["outs"],
+                outs=versions.locked_stage((attached / "dvc.lock").read_bytes())["outs"]
+                | {f"{EDIT_IMAGES}/{image.name}": versions.md5_of(image.read_bytes()) for image in images},
                 params=parse((attached / PARAMS).read_bytes()),
                 encoders=workspace.encoders(),
+                edits=edits,
             )
         files.write(path, files.json_bytes(recipe))
 
@@ -148,3 +154,7 @@ def restore(workspace: Workspace, recipe: Recipe, remote: str | None, into: Work
                 raise UserError(f"The record of version {recipe.version} names a file outside the workspace: {name}")
             path.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(cache.oid_to_path(md5), path)
+    if recipe.edits:
+        edit_log.save(into, recipe.edits)
+        for image in edit_log.images(into, recipe.edits).values():
+            edit_log.keep_image(into, image.read_bytes())

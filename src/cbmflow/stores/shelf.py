@@ -11,6 +11,7 @@ from cbmflow import files
 from cbmflow.audit import summary
 from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset
+from cbmflow.edits import Edit
 from cbmflow.encoders.image import Encoder, shared_encoder
 from cbmflow.encoders.packed import MissingBackbone
 from cbmflow.encoders.spec import EncoderSpec
@@ -18,10 +19,10 @@ from cbmflow.errors import check_format
 from cbmflow.matrices import spans
 from cbmflow.model import read_folder
 from cbmflow.params import flatten, parse
-from cbmflow.stores import versions
+from cbmflow.stores import edit_log, versions
 from cbmflow.stores.database import Database
 from cbmflow.stores.registry import AUDIT, Registry
-from cbmflow.stores.workspace import PARAMS, Workspace
+from cbmflow.stores.workspace import EDITS, PARAMS, Workspace
 
 
 class Shelf:
@@ -51,8 +52,13 @@ class Shelf:
             dataset = Dataset.model_validate_json(manifest.read_bytes())
         self._images |= held
         shortcuts = audit.get("shortcuts", {}).get("found", [])
-        key = files.digest(number, tags["model_id"], dataset and tags["data_version"], params, shortcuts)
-        return Version(key, number, model, dataset, params, shortcuts)
+        edits = self.edits(number) if "edits_version" in tags else []
+        key = files.digest(number, tags["model_id"], dataset and tags["data_version"], params, shortcuts, edits)
+        return Version(key, number, model, dataset, params, shortcuts, edits, tags.get("raw_concept_version"))
+
+    def edits(self, number: int) -> list[Edit]:
+        with self.registry.attached(number, [EDITS]) as attached:
+            return edit_log.read(attached)
 
     def locate(self, sha256: str) -> Path | None:
         """An image of the snapshot or of an opened version. DVC's copy comes first, as no retrain removes it."""

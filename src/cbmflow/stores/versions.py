@@ -1,5 +1,6 @@
 """DVC: versions of the snapshot, the ledger and the concept sets."""
 
+import hashlib
 import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
@@ -85,6 +86,29 @@ def record(root: Path, check: Callable[[], object]) -> dict[str, str]:
         lock.setdefault("stages", {}).update(to_lockfile(stage))
         files.write(path, dumps_yaml(lock).encode())
         return {out.def_path: out.hash_info.value for out in stage.outs}
+
+
+def md5_of(data: bytes) -> str:
+    return hashlib.md5(data, usedforsecurity=False).hexdigest()
+
+
+def keep(root: Path, path: Path) -> str:
+    """Put one file in DVC's cache, and return its hash."""
+    with project(root) as repo, repo.lock:
+        cache, name = repo.cache.local, md5_of(path.read_bytes())
+        cache.add(str(path), cache.fs, name)
+    return name
+
+
+def relocked(lock: bytes, changed: dict[str, bytes]) -> bytes:
+    """A dvc.lock in which some of the stage's outputs have new contents."""
+    from dvc.utils.serialize import dumps_yaml, parse_yaml_for_update
+
+    tree = parse_yaml_for_update(lock.decode(), "dvc.lock")
+    for out in tree["stages"][STAGE]["outs"]:
+        if out["path"] in changed:
+            out.update(md5=md5_of(changed[out["path"]]), size=len(changed[out["path"]]))
+    return dumps_yaml(tree).encode()
 
 
 def locked_stage(lock: bytes) -> dict[str, Any]:

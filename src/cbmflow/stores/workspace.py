@@ -28,6 +28,8 @@ RAW_CONCEPTS = "concepts/raw.json"
 FILTERED_CONCEPTS = "concepts/filtered.json"
 METRICS = "metrics.json"
 RECIPES = "versions"
+EDITS = "edits.yaml"
+EDIT_IMAGES = "edit-images"
 VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
 """What DVC keeps."""
 DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
@@ -35,6 +37,8 @@ _COMMITTED = (
     MARKER,
     PARAMS,
     METRICS,
+    EDITS,
+    f"{EDIT_IMAGES}/.gitignore",
     "dvc.yaml",
     "dvc.lock",
     ".gitignore",
@@ -128,7 +132,7 @@ class Workspace:
                 "another place with -w, as in -w ../my-workspace."
             )
         if data.is_relative_to(self.snapshot.root) or data in [
-            self.root / name for name in ("reports", "concepts", RECIPES)
+            self.root / name for name in ("reports", "concepts", RECIPES, EDIT_IMAGES)
         ]:
             raise UserError(
                 f"cbmflow writes to {data}. Move the images elsewhere, or choose another workspace with -w."
@@ -201,7 +205,8 @@ class Workspace:
         if self._marker().get("commits") and (self.root / ".git").exists():
             # Once the user has changed DVC's settings, they may hold a remote's password.
             untouched = (self.root / ".dvc" / "config").read_bytes() == DVC_CONFIG
-            recipes = [path.relative_to(self.root).as_posix() for path in self.recipes()]
+            written = [*self.recipes(), *self.root.glob(f"{EDIT_IMAGES}/*.dvc")]
+            recipes = [path.relative_to(self.root).as_posix() for path in written]
             committing = self.private / "committing"
             if committing.exists():
                 git.unlock(self.root)
@@ -235,7 +240,7 @@ class Workspace:
 
     def _sweep(self) -> None:
         """Remove what a killed run had half written."""
-        for folder in (".", "concepts", RECIPES, "reports/v*", "reports/audit-*", ".dvc", ".cbmflow/**"):
+        for folder in (".", "concepts", RECIPES, EDIT_IMAGES, "reports/v*", "reports/audit-*", ".dvc", ".cbmflow/**"):
             for path in list(self.root.glob(f"{folder}/.*{files.PARTIAL}")):
                 files.remove(path)
 

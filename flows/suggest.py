@@ -1,0 +1,75 @@
+"""Suggest corrections for a version: chosen on its training images, and scored on its validation images."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from cbmflow.audit import suggestions
+from cbmflow.audit.suggestions import Score
+from cbmflow.audit.versions import Version
+from cbmflow.data.dataset import Item
+from cbmflow.errors import UserError
+from cbmflow.files import file_sha256
+from cbmflow.stores.shelf import Shelf
+
+_MOST_IMAGES = 50_000
+
+
+@dataclass(frozen=True)
+class Suggested:
+    image: Path
+    label: str
+    predicted: str
+    concept: str
+    activation: float
+    change: float
+    confused: int
+    gain: int
+    """With `confused`, on the training images."""
+    validation: Score
+
+
+@dataclass(frozen=True)
+class Advice:
+    version: int
+    chosen_on: int
+    suggestions: list[Suggested]
+    together: Score | None
+
+
+def _rows(shelf: Shelf, version: Version, items: list[Item]) -> tuple[list[Item], np.ndarray, np.ndarray]:
+    blocks = shelf.features(version.backbone, sorted({item.sha256 for item in items[:_MOST_IMAGES]}))
+    z = {h: row for hashes, rows in blocks for h, row in zip(hashes, version.bottleneck.transform(rows), strict=True)}
+    if not (items := [item for item in items if item.sha256 in z]):
+        raise UserError(f"The images of version {version.number} are not at hand. Use: dvc fetch --all-commits")
+    number = {label: k for k, label in enumerate(version.classes)}
+    return items, np.stack([z[item.sha256] for item in items]), np.array([number[item.label] for item in items])
+
+
+def _file(shelf: Shelf, version: Version, item: Item) -> Path:
+    """The user's own file, if it is still that image."""
+    live = shelf.workspace.path_of(version.params.get("data.path") or ".") / item.path
+    return live if live.is_file() and file_sha256(live) == item.sha256 else shelf.locate(item.sha256) or live
+
+
+def advise(shelf: Shelf, number: int, count: int) -> Advice:
+    version = shelf.open(number)
+    if not version.dataset:
+        raise UserError(f"DVC's cache lacks the data of version {number}. Fetch it with: dvc fetch --all-commits")
+    dataset, model = version.dataset.without_held_out(version.spent), version.bottleneck
+    (items, z, labels), (_, *scoring) = (_rows(shelf, version, dataset.split(name)) for name in ("train", "val"))
+    (coef, intercept), classes = model.head(), model.classes
+    # A class that has a ban of its own gets no new weight, as that might be on a stand-in.
+    barred = (coef == 0) & np.isin(classes, [e.label for e in version.edits if e.kind == "ban" and e.label])[:, None]
+    listed, together = [], coef
+    for found in suggestions.suggest(z, labels, coef, intercept, count, barred):
+        made, together = found.correction, found.correction.applied(together)
+        names = classes[made.label], classes[made.predicted], model.concepts[made.concept]
+        figures = float(z[found.row, made.concept]), made.change, found.confused, found.gain
+        scored = suggestions.score(scoring[0], scoring[1], coef, intercept, made.applied(coef))
+        listed.append(
+            Suggested(_file(shelf, version, items[found.row]), names[0], names[1], names[2], *figures, scored)
+        )
+    overall = suggestions.score(scoring[0], scoring[1], coef, intercept, together) if listed else None
+    return Advice(number, len(items), listed, overall)

@@ -1,0 +1,123 @@
+"""What a person has asked to change in every model of a workspace, and what came of it in one model."""
+
+import re
+from collections.abc import Sequence
+from datetime import datetime
+from typing import Literal, Self
+
+from pydantic import BaseModel, ConfigDict, Field, model_validator
+
+from cbmflow.files import digest
+
+NUISANCES = {
+    "watermark": ("watermark", "mark"),
+    "logo": ("watermark", "mark"),
+    "border": ("border",),
+    "colour cast": ("cast",),
+}
+"""What can be banned without being a concept, with the kinds of shortcut that each stands for."""
+_WORDS = {
+    "watermark": r"water ?mark(s|ed)?|logos?|text|letter(s|ing)|words|writing|captions?|copyright|signatures?|stamps?",
+    "border": r"borders?|frames?",
+    "colour cast": r"colou?r casts?|tint(s|ed)?",
+}
+
+
+class _Entry(BaseModel):
+    model_config = ConfigDict(extra="forbid", frozen=True, coerce_numbers_to_str=True)
+
+
+class Effect(_Entry):
+    """On the validation images, without any that chose an edit."""
+
+    images: int
+    fixed: int
+    broken: int
+
+    def __str__(self) -> str:
+        return f"fixed {self.fixed} and broke {self.broken} of {self.images} validation images"
+
+
+class Act(_Entry):
+    """The making of an edit, or its undoing."""
+
+    reason: str = ""
+    by: str | None = None
+    at: datetime | None = None
+    parent: int | None = None
+    effect: Effect | None = None
+
+
+class Editing(Act):
+    """What one command did, as its version records it."""
+
+    ids: list[int]
+    what: str
+    undoes: bool
+
+
+class Edit(_Entry):
+    id: int = Field(ge=1)
+    kind: Literal["correct", "ban", "add", "pin"]
+    concept: str = Field(pattern=r"\S")
+    label: str | None = None
+    image: str | None = None
+    sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
+    erase: bool = False
+    made: Act = Act()
+    undone: Act | None = None
+
+    @model_validator(mode="after")
+    def _fits_its_kind(self) -> Self:
+        if self.kind == "correct" and not (self.label and self.sha256):
+            raise ValueError("a correction needs a label and a sha256")
+        if (self.erase and (self.kind != "ban" or self.label)) or (self.label and self.kind in ("add", "pin")):
+            raise ValueError("only a ban for all classes takes erase, and only a ban or a correction takes a label")
+        return self
+
+    @property
+    def wish(self) -> tuple[object, ...]:
+        """All that decides what it does."""
+        return self.kind, self.concept, self.label, self.sha256, self.erase
+
+    @property
+    def key(self) -> str:
+        return f"{self.id}-{digest(self.wish)[:8]}"
+
+    @property
+    def shortcuts(self) -> set[str]:
+        """The kinds of shortcut that a ban's words name."""
+        named = (name for name, words in _WORDS.items() if re.search(rf"\b({words})\b", self.concept, re.IGNORECASE))
+        return {kind for name in named for kind in NUISANCES[name]} if self.kind == "ban" else set()
+
+    def __str__(self) -> str:
+        if self.kind == "correct":
+            return f"make an image '{self.label}' through '{self.concept}'"
+        scope = f" for '{self.label}'" if self.label else " and erase it" * self.erase
+        return f"{self.kind} '{self.concept}'{scope}"
+
+
+class Applied(BaseModel):
+    """In a model's edits.json, which leaves out who made the edit and why."""
+
+    id: int
+    what: str
+    status: Literal["applied", "unneeded", "stale"]
+    detail: str
+    sha256: str | None = None
+    erased: list[tuple[str, str]] = []
+    """The class and the kind of each shortcut that the concepts were made blind to."""
+
+
+def in_force(edits: Sequence[Edit], *kinds: str) -> list[Edit]:
+    return [edit for edit in edits if not edit.undone and (not kinds or edit.kind in kinds)]
+
+
+def bare(edits: Sequence[Edit]) -> list[Edit]:
+    """Those in force, without the notes that change no model."""
+    return [edit.model_copy(update={"made": Act(), "image": None}) for edit in in_force(edits)]
+
+
+def edits_version(edits: Sequence[Edit]) -> dict[str, str]:
+    """A version's tag. An undoing counts, so that it too makes a version."""
+    return {"edits_version": digest([(edit.key, bool(edit.undone)) for edit in edits])[:32]} if edits else {}

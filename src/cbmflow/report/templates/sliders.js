@@ -1,0 +1,53 @@
+
+// Recompute one decision as its concepts are moved. The head is linear, so only the weights are needed.
+function setUpSliders(box, { classes, terms }) {
+  const { logits, sliders, flips } = JSON.parse(box.querySelector("script").textContent);
+  const add = (parent, name, properties) => parent.appendChild(Object.assign(document.createElement(name), properties));
+  const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(2);
+  const flipped = (name, concept) => flips[name]?.changes.find((change) => change.concept === concept)?.after;
+
+  const rows = sliders.map(({ concept, activation }) => {
+    const label = add(box.querySelector(".sliders"), "label");
+    const reached = Object.keys(flips).map((name) => flipped(name, concept) ?? 0);
+    const max = Math.ceil(Math.max(4, ...[activation, ...reached].map(Math.abs)));
+    add(label, "span", { textContent: concept });
+    const input = add(label, "input", { type: "range", min: -max, max, step: "any", value: activation });
+    const weights = terms.map((own) => own.find((term) => term.concept === concept)?.weight ?? 0);
+    return { concept, activation, label, input, weights, figure: add(label, "span", { className: "number" }) };
+  });
+
+  function update() {
+    const scores = [...logits];
+    for (const { activation, label, input, weights, figure } of rows) {
+      const change = input.valueAsNumber - activation;
+      weights.forEach((weight, k) => (scores[k] += weight * change));
+      figure.textContent = signed(input.valueAsNumber);
+      label.classList.toggle("match", Math.abs(change) > 1e-9);
+    }
+    const order = [...scores.keys()].sort((a, b) => scores[b] - scores[a]);
+    const odds = scores.map((score) => Math.exp(score - scores[order[0]]));
+    const total = odds.reduce((sum, value) => sum + value);
+    box.querySelector("output").value = classes[order[0]];
+    const table = box.querySelector(".ranking");
+    table.replaceChildren();
+    for (const k of order.slice(0, 5)) {
+      const [row, percent] = [add(table, "tr"), (100 * odds[k]) / total];
+      add(row, "td", { textContent: classes[k] });
+      add(add(row, "td", { className: "range" }), "span").style.width = `${percent}%`;
+      add(row, "td", { className: "number", textContent: `${percent.toFixed(1)}%` });
+    }
+  }
+
+  for (const button of box.querySelectorAll("button")) {
+    button.addEventListener("click", () => {
+      for (const { concept, activation, input } of rows) input.value = flipped(button.value, concept) ?? activation;
+      update();
+    });
+  }
+  box.addEventListener("input", update);
+  box.hidden = false;
+  update();
+}
+
+const head = JSON.parse(document.querySelector("#head")?.textContent ?? "null");
+document.querySelectorAll(".what-if").forEach((box) => setUpSliders(box, head));
