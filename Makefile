@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
 BENCH_DATA ?= ../shared/data
-BENCH ?= accuracy leads layer solver embedding scale gpu lime_speed faults gate updates cluster
+BENCH ?= accuracy leads layer solver embedding scale gpu lime_speed faults gate updates cluster watermark suggestions exported
 export DATA WORKSPACE
 
 .PHONY: run test lint bench install

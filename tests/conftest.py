@@ -1,3 +1,4 @@
+import copy
 import json
 import os
 import shutil
@@ -192,6 +193,19 @@ def remembering(function):
     return remembered
 
 
+def clip_loaded_once(load):
+    """Each caller gets its own top module, as embedding text shortens that one's tensors."""
+    known = {}
+
+    def loaded(spec):
+        clip, transform = known[spec.sha256] = known.get(spec.sha256) or load(spec)
+        clip = copy.copy(clip)
+        clip._parameters, clip._buffers = dict(clip._parameters), dict(clip._buffers)
+        return clip, transform
+
+    return loaded
+
+
 @pytest.fixture(scope="session")
 def loaded_once():
     """Loading the real models is most of what a command costs here, and most runs embed the same few texts."""
@@ -199,6 +213,7 @@ def loaded_once():
 
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cbmflow.model.Encoder", image.shared_encoder)
+        patch.setattr(text, "load_clip", clip_loaded_once(text.load_clip))
         for step in ("filter", "baselines"):
             patch.setattr(f"cbmflow.tasks.{step}.clip_embeddings", remembering(text.clip_embeddings))
         patch.setattr("cbmflow.tasks.filter.sentence_embeddings", remembering(text.sentence_embeddings))

@@ -3,6 +3,10 @@ import pytest
 import torch
 from conftest import SHARED
 from sklearn.base import clone
+from sklearn.model_selection import GridSearchCV
+from sklearn.pipeline import Pipeline
+from sklearn.preprocessing import StandardScaler
+from sklearn.tree import DecisionTreeClassifier
 
 from cbmflow import ConceptBottleneck
 from cbmflow.encoders.text import unit
@@ -93,3 +97,17 @@ def test_auto_cutoffs_keep_a_pool_from_100_cifar_images_where_the_papers_do_not(
     auto, paper = (ConceptBottleneck(2, **cutoffs) for cutoffs in ({}, {"presence": 0.25, "agreement": 0.45}))
     kept = [len(model.fit(x, rest["train_labels"][rows], **teaching).concepts_) for model in (auto, paper)]
     assert len(rows) == 100 and kept[0] > 446 > 2 * kept[1]
+
+
+def test_it_works_in_clone_pipeline_and_cross_validation():
+    rng = np.random.default_rng(0)
+    teacher, y = rng.normal(size=(300, 8)), rng.integers(3, size=300)
+    teacher[np.arange(300), y] += 4
+    features = 50 + 9 * teacher @ rng.normal(size=(8, 12))
+    taught = {"cbm__teacher": teacher, "cbm__concepts": list("abcdefgh"), "cbm__concept_embeddings": np.eye(8)}
+    pipeline = clone(Pipeline([("scale", StandardScaler()), ("cbm", ConceptBottleneck(nec=2))]))
+    search = GridSearchCV(pipeline, {"cbm__nec": [0.4, 2]}, cv=2).fit(features, y, **taught)
+    assert search.best_params_ == {"cbm__nec": 2} and search.best_score_ > 0.9
+    stacked = Pipeline([*pipeline.steps, ("tree", DecisionTreeClassifier(max_depth=2))]).fit(features, y, **taught)
+    assert stacked.score(features, y) > 0.9
+    assert list(stacked[:-1].get_feature_names_out()) == stacked["cbm"].concepts_

@@ -8,6 +8,7 @@ import pytest
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
+import cbmflow
 from cbmflow.audit import copies, labels, shortcuts
 from cbmflow.audit.changes import compare
 from cbmflow.audit.lineage import Lineage
@@ -123,6 +124,34 @@ def test_a_large_report_is_small_and_works_offline(report):
         expect(page.locator("#flips .photo:visible")).to_have_count(12)
         expect(page.locator("#updates .entry:visible").first).to_contain_text(NASTY)
     assert problems == [] and [url for url in requests if not url.startswith("data:")] == [report.as_uri(), diff]
+
+
+def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained):
+    params, image = trained.root / "params.yaml", trained.photos / "stop sign" / "000.jpg"
+    params.write_text(params.read_text().replace("lime_samples: 256", "lime_samples: 64"))
+    model = cbmflow.load("models:/cbmflow@champion", trained.root)
+    assert "needs a name and a number" in trained.refusal("explain", image, "--concept", "a hat")
+    # With every concept fixed, the image has no say, and the maps have nothing to fit.
+    fixed = dict.fromkeys(model.concepts, 0.0) | {model.concepts[0]: 1.5}
+    case = trained("explain", image, *(f"--concept={name}={value}" for name, value in fixed.items()))
+    coef, intercept = model.bottleneck.head()
+    assert case["logits"] == pytest.approx(intercept + 1.5 * coef[:, 0])
+    assert case["intervention"]["label_before"] == model.predict(image)[0]
+    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
+        pytest.skip("there is no chromium on the PATH")
+    with sync_playwright() as playwright:
+        browser = playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
+        page = browser.new_page(offline=True)
+        page.goto((trained.root / case["report"]).as_uri())
+        answer, moved = page.locator(".what-if output"), case["contributions"][0]["concept"]
+        page.locator(".sliders label", has=page.get_by_text(moved, exact=True)).locator("input").fill("-2")
+        expected = model.explain(image, concepts=fixed | {moved: -2})
+        expect(page.locator(".ranking tr").first).to_have_text(f"{expected.label}{expected.probability:.1%}")
+        for name, flip in case["flips"].items():
+            page.locator(f"button[value={name}]").click()
+            expect(answer).to_have_text(flip["label"])
+        page.get_by_text("Reset").click()
+        expect(answer).to_have_text(case["label"])
 
 
 def search_and_filter(page):

@@ -11,7 +11,7 @@ from cbmflow.method import editing
 from cbmflow.method.editing import Correction
 
 _CONFUSIONS = 20
-_IMAGES = 12
+_IMAGES = 48
 _CONCEPTS = 16
 _PER_CONCEPT = 6
 
@@ -46,7 +46,7 @@ def _best(
 ) -> Suggestion | None:
     answers = logits.argmax(axis=1)
     wrong = np.flatnonzero((labels == label) & (answers == predicted))
-    possible = [row for row in wrong[: 4 * _IMAGES] if editing.third_class(logits[row], label) is None]
+    possible = [row for row in wrong[:_IMAGES] if editing.third_class(logits[row], label) is None]
     if not possible:
         return None
     rest = np.delete(logits, [label, predicted], axis=1).max(axis=1, initial=-np.inf)
@@ -69,7 +69,8 @@ def _best(
     for concept in np.argsort(-abs(apart), kind="stable")[: min(_CONCEPTS, np.count_nonzero(apart))].tolist():
         rows = [row for row in possible if z[row, concept] * np.sign(apart[concept]) >= editing.LEAST_ACTIVATION]
         made = {int(row): editing.correction(z[row], logits[row], label, concept) for row in rows}
-        for row in sorted(made, key=lambda row: abs(made[row].change))[:_PER_CONCEPT]:
+        by_size = sorted(made, key=lambda row: abs(made[row].change))
+        for row in by_size[:: max(1, len(by_size) // _PER_CONCEPT)]:
             tries.append(Suggestion(row, made[row], len(wrong), gain(made[row])))
     return max(tries, key=lambda tried: (tried.gain, -abs(tried.correction.change)), default=None)
 
