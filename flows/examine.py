@@ -86,7 +86,7 @@ def examine(
     """The backbone has embedded all of `dataset`. A test image that an edit was made on is left out."""
     workspace, model, backbone, new = embedder.workspace, subject.model, subject.backbone.fingerprint, bool(arrival)
     train, whole = dataset.split("train"), dataset
-    spent = {edit.sha256 for edit in read_applied(workspace.root / model.folder) if edit.sha256}
+    spent = {sha256 for edit in read_applied(workspace.root / model.folder) for sha256 in edit.spent}
     if spent and (dataset := dataset.without_held_out(spent, ["test"])) != whole:
         manifest = File.store(workspace, "manifest.json", json_bytes(dataset))
     test, predictions = dataset.split("test"), predict(workspace, model, manifest)

@@ -82,7 +82,7 @@ def _withdrawn(
             result="hold",
             message=f"It has the weights of version {number}, which a person rolled back.",
         )
-    elif champion and new.was_edited and (basis := new.basis) != champion.basis:
+    elif champion and new.edit_log and (basis := new.basis) != champion.basis:
         for standing in promotions.rolled_back():
             if (old := _open(shelf, standing.version)) and old.basis == basis:
                 message = f"But for its edits it is version {old.number}, which a person rolled back."

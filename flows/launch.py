@@ -23,7 +23,7 @@ from cbmflow.flows import server, webhook
 from cbmflow.flows.inputs import Inputs, Source, assigned_keys, gather, settings, source_for
 from cbmflow.logs import log
 from cbmflow.params import Params, ParamsFile
-from cbmflow.stores import edit_log, git
+from cbmflow.stores import git
 from cbmflow.stores.workspace import Workspace, as_model_folder
 
 if TYPE_CHECKING:
@@ -159,7 +159,7 @@ def edit(
     with workspace.locked(), tempfile.TemporaryDirectory() as scratch:
         number = registry.resolve(model)
         with registry.download(number) as folder:
-            changed = changes(wishes, edit_log.read(workspace.root), folder)
+            changed = changes(workspace, wishes, folder)
         # A copy, as the file may change meanwhile.
         image = wishes.image and str(shutil.copyfile(wishes.image, Path(scratch, str(changed[0].sha256))))
         act = Act(reason=printable(reason), by=printable(by or git.person(workspace.root)))

@@ -122,7 +122,9 @@ class EditOutcome:
 
     def effect_line(self) -> str:
         value, low, high = (100 * share for share in astuple(self.lead))
-        own = ", which leave out any that an edit was made on" * any(edit["sha256"] for edit in self.edits)
+        own = ", which leave out any that an edit was made on" * any(
+            edit["sha256"] and not edit["undone"] for edit in self.edits
+        )
         return (
             f"It fixes {self.fixed} and breaks {self.broken} of {self.images} validation images{own}: {value:+.1f} "
             f"points (95% interval {low:+.1f} to {high:+.1f})."

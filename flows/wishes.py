@@ -7,10 +7,16 @@ from pathlib import Path
 from cbmflow import files
 from cbmflow.concepts.filters import FILTERS, Fate, FilteredConcepts, stems_of
 from cbmflow.concepts.sources import tidied
+from cbmflow.data.decode import decode
+from cbmflow.data.ledger import Ledger
+from cbmflow.data.likeness import look_alikes, signature
 from cbmflow.data.listing import printable
+from cbmflow.data.snapshot import THUMBNAIL_FROM
 from cbmflow.edits import NUISANCES, Act, Edit, in_force
 from cbmflow.errors import UserError, among
 from cbmflow.model import read_folder
+from cbmflow.stores import edit_log
+from cbmflow.stores.workspace import LEDGER, Workspace
 
 LAST = 0
 """To undo: the newest edit that is in force."""
@@ -63,8 +69,19 @@ def _check_against(edit: Edit, others: list[Edit]) -> None:
             raise UserError(f"That contradicts edit {other.id} ({other}). First use: cbmflow edit --undo {other.id}")
 
 
-def changes(wishes: Wishes, edits: list[Edit], folder: Path) -> list[Edit]:
-    """The entries to add to `edits`, or the one to mark undone. `folder` is the model that they are meant for."""
+def _copy_of(workspace: Workspace, image: Path, sha256: str) -> str | None:
+    path = workspace.root / LEDGER
+    known = Ledger.from_bytes(path.read_bytes()).entries if path.exists() else {}
+    if sha256 in known or workspace.params_file().params().data.copies == "exact":
+        return None
+    signatures = [*(entry.signature for entry in known.values()), signature(decode(image, THUMBNAIL_FROM))]
+    nearest = min(look_alikes(signatures, [len(known)]), key=lambda match: match[2], default=None)
+    return list(known)[nearest[1]] if nearest else None
+
+
+def changes(workspace: Workspace, wishes: Wishes, folder: Path) -> list[Edit]:
+    """The entries to add to the file, or the one to mark undone. `folder` is the model that they are meant for."""
+    edits = edit_log.read(workspace.root)
     if wishes.undo is not None:
         return [_undoing(edits, wishes.undo)]
     fates = {
@@ -75,7 +92,12 @@ def changes(wishes: Wishes, edits: list[Edit], folder: Path) -> list[Edit]:
     # The model may be older than an edit that brought a concept in.
     brought = {e.concept: Fate(e.concept, [], [], True, None, 0, None, None) for e in in_force(edits, "add", "pin")}
     if wishes.image and wishes.concept:
-        image = {"image": printable(str(wishes.image)), "sha256": files.file_sha256(wishes.image)}
+        sha256 = files.file_sha256(wishes.image)
+        image = {
+            "image": printable(str(wishes.image)),
+            "sha256": sha256,
+            "copy_of": _copy_of(workspace, wishes.image, sha256),
+        }
         entries.append({"kind": "correct", "concept": _kept(wishes.concept, fates | brought), "label": label, **image})
     for typed in wishes.ban:
         concept = _bannable(typed, [*fates, *brought])

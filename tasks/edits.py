@@ -60,19 +60,16 @@ def _addition(edit: Edit, model: Bottleneck, fate: Fate) -> Result:
 
 
 def _turned(tried: Reliance) -> str:
-    return f"{tried.flipped} (its odds times {np.exp(tried.raised):,.1f})"
+    return f"{tried.flipped} of {tried.images} (log-odds {tried.raised:+.1f})"
 
 
 def _nuisance(workspace: Workspace, planted: Planted, bans: Bans, model: Bottleneck) -> str:
     before = planted.reliance(workspace, read_folder(workspace.root / bans.named_only.folder)[1])
     what = f"a copy of its {planted.kind}" if planted.copied else "made-up text"
-    text = (
-        f"With only names banned, {what} on {before.images} other images turned {_turned(before)} into "
-        f"'{planted.label}'."
-    )
+    text = f"With only names banned, {what} turned other images into '{planted.label}': {_turned(before)}."
     if planted in bans.erased:
         after = planted.reliance(workspace, model)
-        text += f" So its directions are erased from the features too, which leaves {_turned(after)}."
+        text += f" With its directions erased from the features too, that is {_turned(after)}."
     unsure = " The real watermark has no fixed place to be copied from, so the model may still rely on it."
     return text + unsure * (not planted.copied)
 
@@ -84,7 +81,7 @@ def _ban(
         return "stale", f"The data no longer has the class '{edit.label}'."
     removed, planted = bans.banned.removed[edit.key], [each for each in bans.planted if each.is_banned_by(edit)]
     others = [name for name in removed if name != edit.concept]
-    parts = ["It is removed." if edit.concept in removed else "It is not among the kept concepts."]
+    parts = ["It is out of that class's rule." if edit.label else "It is removed."] * (edit.concept in removed)
     if others:
         parts.append(f"Removed as {counted(len(others), 'stand-in', 'stand-ins')}: {quoted(others)}.")
     parts += [_nuisance(workspace, each, bans, model) for each in planted]
@@ -175,9 +172,7 @@ def apply_edits(
             results[edit.id] = _ban(workspace, edit, bans, model, fates.get(edit.concept), features)
     applied = [
         Applied.model_validate(
-            dict(
-                zip(("status", "detail"), results[edit.id], strict=True), id=edit.id, what=str(edit), sha256=edit.sha256
-            )
+            dict(zip(("status", "detail"), results[edit.id], strict=True), id=edit.id, what=str(edit), spent=edit.spent)
             | {"erased": [(each.label, each.kind) for each in (bans.erased if bans else []) if each.is_banned_by(edit)]}
         )
         for edit in edits

@@ -37,7 +37,10 @@ def pin_backbone(workspace: Workspace, params: BackboneParams, classes: int) -> 
     if params.model.startswith(own.FROM_MODEL):
         return keep_backbone(workspace, own.of_model(params, workspace.root))
     settings = params.model_copy(update={"precision": "auto"})
-    pinned = _pack(workspace, settings, own.local_files(params, workspace.root), classes)
+    contents = own.local_files(params, workspace.root)
+    if params.model.startswith(("timm:", "open_clip:")) and not params.checkpoint:
+        contents.append(pin_encoder(workspace, params.model, "backbone.model").spec.sha256)
+    pinned = _pack(workspace, settings, contents, classes if params.model.startswith("python:") else 0)
     assert pinned.file
     packed.offer(pinned.spec.sha256, pinned.file.at(workspace))
     return pinned.spec

@@ -40,7 +40,7 @@ class Net(torch.nn.Module):
         return self.fc(x)
 
 def build():
-    return Net(), T.Compose([T.Resize(40), T.CenterCrop(32), T.ToTensor(), T.Normalize([0.5] * 3, [0.25] * 3)])
+    return Net(), T.Compose([T.Resize(72), T.CenterCrop(32), T.ToTensor(), T.Normalize([0.5] * 3, [0.25] * 3)])
 """
 
 
@@ -65,7 +65,9 @@ def test_a_fine_tuned_timm_checkpoint_gives_its_features_and_its_classifier(tmp_
     network = timm.create_model("resnet18.a1_in1k", pretrained=True, num_classes=3).eval()
     network.layer4[1].conv2.weight.mul_(1.5)
     state = {f"module.{name}": value for name, value in network.state_dict().items()}
-    torch.save({"state_dict": state, "args": argparse.Namespace(lr=1), "epoch": 3}, tmp_path / "best.pth.tar")
+    torch.save(
+        {"state_dict": state, "args": argparse.Namespace(lr=1), "best": np.float64(0.9)}, tmp_path / "best.pth.tar"
+    )
     spec = opened(tmp_path, model="timm:resnet18.a1_in1k", checkpoint="best.pth.tar")
     pixels = batch(timm.data.create_transform(**timm.data.resolve_model_data_config(network)))
     expected = network.forward_features(pixels).mean((2, 3))
@@ -132,6 +134,25 @@ def test_every_layout_pools_to_the_mean_over_places(arrange, size):
     torch.testing.assert_close(Tapped(network, locate(network, "", False, "mean", pixels))(pixels), pixels.mean((2, 3)))
 
 
+@pytest.mark.parametrize("classes", [0, 3])
+def test_a_checkpoint_may_have_two_classifiers_or_none(tmp_path, classes):
+    name = "deit_tiny_distilled_patch16_224"
+    torch.save(timm.create_model(name, num_classes=classes).state_dict(), tmp_path / "w.pt")
+    prepared = own.prepare(BackboneParams(model=f"timm:{name}", checkpoint="w.pt"), tmp_path, 5)
+    assert {name: part(prepared.pixels).shape[1] for name, part in prepared.parts.items()} == (
+        {"features": 192, "classifier": 3} if classes else {"features": 192}
+    )
+
+
+def test_the_classifier_is_the_last_layer_to_run_and_an_absent_one_leaves_no_trace(tmp_path):
+    renamed = NET.replace("stem", "head").replace("self.fc", "self.out")
+    (tmp_path / "named_net.py").write_text(renamed)
+    assert opened(tmp_path, model="python:named_net:build").layer == "before out"
+    torch.save(timm.create_model("test_convnext", num_classes=0).state_dict(), tmp_path / "w.pt")
+    one, other = (opened(tmp_path, model="timm:test_convnext", checkpoint="w.pt") for _ in range(2))
+    assert one == other and not packed.has_classifier(one)
+
+
 def test_a_pickle_is_not_run_and_a_graph_calls_only_tensor_operations(tmp_path):
     class Trap:
         def __reduce__(self):
@@ -168,7 +189,7 @@ def test_a_factorys_backbone_follows_its_code_and_then_needs_none(tmp_path):
 @torch.no_grad()
 def test_a_network_that_cannot_be_traced_runs_from_its_code_if_the_user_named_it(tmp_path, monkeypatch):
     branching = NET.replace("return self.fc(x)", "return x if x.sum() > 0 else -x").replace(
-        "T.Resize(40)", "T.Pad(9), T.Resize(40)"
+        "T.Resize(72)", "T.Pad(9), T.Resize(40)"
     )
     (source := tmp_path / "odd_net.py").write_text(branching)
     spec = opened(tmp_path, model="python:odd_net:build")
@@ -185,7 +206,7 @@ def test_a_network_that_cannot_be_traced_runs_from_its_code_if_the_user_named_it
 @pytest.mark.parametrize(
     ("steps", "problem"),
     [
-        ([T.RandomCrop(32), T.ToTensor()], "random"),
+        ([T.RandomHorizontalFlip(0.001), T.CenterCrop(32), T.ToTensor()], "random"),
         ([T.Resize(32), T.ToTensor()], "of one size"),
         ([T.Resize((32, 32)), T.ToTensor(), lambda x: (x - x.mean()) / x.std()], "fixed mean"),
     ],

@@ -1,4 +1,3 @@
-import shutil
 import tarfile
 
 import numpy as np
@@ -6,11 +5,15 @@ import pytest
 from conftest import SHARED, Cli, add_images, shell
 from PIL import Image, ImageDraw
 from scripted_llm import completion
+from test_editing import model as small_model
 
 import cbmflow
 from cbmflow.audit import edits, gate
 from cbmflow.audit.gate import Check
 from cbmflow.audit.measures import Lead
+from cbmflow.audit.versions import Version
+from cbmflow.edits import Act, Edit, Editing
+from cbmflow.files import file_sha256
 from cbmflow.params import PromotionParams
 
 
@@ -26,7 +29,7 @@ def test_a_correction_is_previewed_made_carried_over_and_undone(trained, tmp_pat
     trained.run(promotion__min_images=3)
     model, manifest = load(trained, 1), trained.read("snapshot/manifest.json")["images"]
     item = next(item for item in manifest if item["split"] == "test")
-    image = shutil.copy(trained.photos / item["path"], tmp_path / "wrong.jpg")
+    Image.open(trained.photos / item["path"]).save(image := tmp_path / "saved again.png")
     z = model.bottleneck.transform(model.encoder.embed([model.encoder.view(image)]))[0]
     logits = weights(model) @ z + model.bottleneck.head()[1]
     (g, p), c = logits.argsort()[-2:], abs(z).argmax()
@@ -69,7 +72,9 @@ def test_a_correction_is_previewed_made_carried_over_and_undone(trained, tmp_pat
     assert trained("history")[1]["edit"]["parent"] == 1
     assert "is edit 1 already" in trained.refusal(*words, model.concepts[c])
     assert shell("git", "status", "--short", "edits.yaml", "edit-images", "dvc.lock", cwd=trained.root) == ""
-    assert item["sha256"] + "\n" not in shell("git", "ls-files", cwd=trained.root)
+    assert shell("git", "ls-files", "edit-images/*", cwd=trained.root).split()[1:] == [
+        f"edit-images/{file_sha256(image)}.dvc"
+    ]
     assert not trained.run()["registered"]
 
     trained("promote", 2)
@@ -134,6 +139,18 @@ def test_an_edit_that_costs_accuracy_is_held_and_never_rejected(result, lead, ou
     checks = [Check(kind="accuracy", result=result, message="Figures.", against=1, lead=Lead(lead, -1, 1))]
     ruling = gate.rule(list(edits.for_an_edit(checks, 1, None)), 1, PromotionParams())
     assert ruling.outcome == outcome and "Figures." in ruling.reason
+
+
+def test_only_the_edit_that_was_asked_for_may_differ_from_the_champions():
+    def holds(ours, theirs, *ids):
+        new, champion = (Version("", 1, (None, small_model(0)[0]), None, {}, [], some) for some in (ours, theirs))
+        return len(list(edits.unapproved(new, champion, Editing(ids=ids, what="", undoes=False) if ids else None)))
+
+    ban, pin = Edit(id=1, kind="ban", concept="fur"), Edit(id=1, kind="pin", concept="wings")
+    undone, again = ban.model_copy(update={"undone": Act()}), ban.model_copy(update={"id": 2})
+    assert holds([ban], [], 1) == holds([undone], [ban], 1) == holds([ban], [ban]) == holds([undone, again], [ban]) == 0
+    assert holds([ban], []) == holds([undone], [ban]) == holds([], [ban]) == 1
+    assert holds([pin], [ban], 1) == 1  # the file was lost, and the id is used again
 
 
 def test_a_second_round_asks_about_confused_pairs_and_keeps_only_what_helps(trained, llm_server, tmp_path):

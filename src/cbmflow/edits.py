@@ -63,6 +63,8 @@ class Edit(_Entry):
     label: str | None = None
     image: str | None = None
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
+    copy_of: str | None = None
+    """The content hash of the same picture in the data, if that is saved in another way."""
     erase: bool = False
     made: Act = Act()
     undone: Act | None = None
@@ -79,6 +81,11 @@ class Edit(_Entry):
     def wish(self) -> tuple[object, ...]:
         """All that decides what it does."""
         return self.kind, self.concept, self.label, self.sha256, self.erase
+
+    @property
+    def spent(self) -> list[str]:
+        """The content hashes of the images that can no longer score a model."""
+        return [sha256 for sha256 in (self.sha256, self.copy_of) if sha256]
 
     @property
     def key(self) -> str:
@@ -104,7 +111,7 @@ class Applied(BaseModel):
     what: str
     status: Literal["applied", "unneeded", "stale"]
     detail: str
-    sha256: str | None = None
+    spent: list[str] = []
     erased: list[tuple[str, str]] = []
     """The class and the kind of each shortcut that the concepts were made blind to."""
 

@@ -12,13 +12,13 @@ _ADVICE = "Check the name, and that this machine can reach huggingface.co for th
 def weights_file(repo: str, filenames: Sequence[str], revision: str | None = None) -> Path:
     """Return the local copy of the first of `filenames` that `repo` has, downloading it if need be."""
     from huggingface_hub import hf_hub_download
-    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError
+    from huggingface_hub.errors import EntryNotFoundError, HfHubHTTPError, HFValidationError
 
     for offline in (True, False):
         for filename in filenames:
             try:
                 return Path(hf_hub_download(repo, filename, revision=revision, local_files_only=offline))
-            except (EntryNotFoundError, HfHubHTTPError):
+            except (EntryNotFoundError, HfHubHTTPError, HFValidationError):
                 continue
     raise UserError(f"Could not download the weights of {repo}. {_ADVICE}")
 

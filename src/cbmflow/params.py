@@ -59,7 +59,9 @@ class BackboneParams(Section):
     @property
     def is_stock(self) -> bool:
         """Whether a hub holds it as it is used."""
-        return self.model.startswith(("open_clip:", "timm:")) and not self.checkpoint and not self.layer
+        return self.model.startswith(("open_clip:", "timm:")) and not (
+            self.checkpoint or self.layer or self.pool != "mean"
+        )
 
 
 class TeacherParams(Section):

@@ -35,10 +35,10 @@ def records(edits: Sequence[Edit], applied: Sequence[Applied]) -> list[dict[str,
 
 def unapproved(new: Version, champion: Version, editing: Editing | None) -> Iterator[Check]:
     """An edit, or its undoing, reaches the champion only in the version that is made for it, or through a person."""
-    ours, theirs = ({edit.key: edit for edit in version.edits} for version in (new, champion))
-    for key in sorted(ours.keys() ^ theirs.keys()):
-        if not editing or (ours | theirs)[key].id not in editing.ids:
-            has, edit = ("has", ours[key]) if key in ours else ("lacks", theirs[key])
+    ours, theirs = ({edit.wish: edit for edit in version.edits} for version in (new, champion))
+    asked = {edit.wish for edit in new.edit_log if editing and edit.id in editing.ids}
+    for has, these, those in (("has", ours, theirs), ("lacks", theirs, ours)):
+        for edit in (edit for wish, edit in these.items() if wish not in those and wish not in asked):
             message = f"Unlike the champion, it {has} edit {edit.id} ({edit}), and nobody has approved that."
             yield Check(kind="edit", result="hold", message=message)
 

@@ -40,7 +40,7 @@ class Version:
         pool: str | None = None,
     ) -> None:
         """`pool` is the version of its raw concepts."""
-        self.edits, self.was_edited, self._pool = in_force(edits), bool(edits), pool
+        self.edits, self.edit_log, self._pool = in_force(edits), list(edits), pool
         self.key, self.number, self.dataset, self.params = key, number, dataset, params
         self.backbone, self.bottleneck = model
         self.classes = self.bottleneck.classes
@@ -55,7 +55,7 @@ class Version:
     @property
     def spent(self) -> set[str]:
         """The content hashes of the images that its edits were made on."""
-        return {edit.sha256 for edit in self.edits if edit.sha256}
+        return {sha256 for edit in self.edits for sha256 in edit.spent}
 
     def answers(
         self, items: Sequence[Item], features: Features, among: Collection[str] | None = None

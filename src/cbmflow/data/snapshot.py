@@ -19,7 +19,7 @@ from cbmflow.matrices import spans
 
 MAX_FILE_BYTES = 512 * 2**20
 READ_ERROR = "read error"
-_THUMBNAIL_FROM = 336
+THUMBNAIL_FROM = 336
 
 
 def _batches(images: list[Found]) -> Iterator[Sequence[tuple[Found, bytes | None]]]:
@@ -90,7 +90,7 @@ class Snapshot:
             data = stored or found.file.read_bytes()
             sha256 = files.sha256(data)
             entry = ledger.entries.get(sha256)
-            likeness = entry.signature if entry else signature(decode(data, least_side=_THUMBNAIL_FROM))
+            likeness = entry.signature if entry else signature(decode(data, least_side=THUMBNAIL_FROM))
         except UnreadableImage as error:
             if known:
                 known.remember(found, [error.reason])

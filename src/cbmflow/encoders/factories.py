@@ -10,6 +10,7 @@ from typing import Any
 import torch
 
 from cbmflow.errors import UserError, describe
+from cbmflow.files import file_sha256
 
 allowed: dict[str, Path] = {}
 """The factories that the user's own settings or registry have named, each with its workspace."""
@@ -23,8 +24,8 @@ def allow_in(folder: Path, root: Path) -> None:
         allowed.setdefault(json.loads((folder / "model.json").read_bytes())["backbone"]["name"], root)
 
 
-def build(name: str) -> tuple[torch.nn.Module, Any, Path | None]:
-    """The network, its preprocessing if the factory gives one, and the factory's file."""
+def build(name: str) -> tuple[torch.nn.Module, Any, str]:
+    """The network, its preprocessing if the factory gives one, and a digest of the factory's file."""
     module_name, _, function = name.removeprefix("python:").partition(":")
     if name not in allowed:
         raise UserError(
@@ -54,4 +55,4 @@ def build(name: str) -> tuple[torch.nn.Module, Any, Path | None]:
     network, transform = made if isinstance(made, tuple | list) and len(made) == 2 else (made, None)
     if not isinstance(network, torch.nn.Module) or not (transform is None or callable(transform)):
         raise UserError(f"{name} returned a {type(made).__name__}. Return a torch.nn.Module, or (module, transform).")
-    return network.cpu().float().eval(), transform, Path(module.__file__) if module.__file__ else None
+    return network.cpu().float().eval(), transform, file_sha256(Path(module.__file__)) if module.__file__ else ""

@@ -2,7 +2,9 @@
 
 import math
 from collections.abc import Callable, Mapping
+from contextlib import ExitStack
 from dataclasses import dataclass
+from functools import partial
 from typing import Any
 
 import torch
@@ -42,12 +44,13 @@ def read(
     """What passes a layer the first time, if a tensor does. `keep` takes it before a later layer can overwrite it."""
     seen: list[torch.Tensor] = []
 
-    def note(module: torch.nn.Module, inputs: Any, output: Any) -> None:
+    def note(module: torch.nn.Module, inputs: Any, output: Any = None) -> None:
         if not seen and torch.is_tensor(values := _tensor(inputs if before else output)):
             seen.append(keep(values))
 
     if layer:
-        with network.get_submodule(layer).register_forward_hook(note):
+        part = network.get_submodule(layer)
+        with part.register_forward_pre_hook(note) if before else part.register_forward_hook(note):
             network(pixels)
     else:
         note(network, (pixels,), network(pixels))
@@ -72,6 +75,18 @@ class Tapped(torch.nn.Module):
         return values[:, :, place.prefix :].amax(2) if place.pool == "max" else values[:, :, place.prefix :].mean(2)
 
 
+def last_run(network: torch.nn.Module, pixels: torch.Tensor) -> tuple[str, int] | None:
+    """The last linear or convolutional layer to run, and its width, if the network's output is as wide."""
+    ran: list[tuple[str, int]] = []
+    with ExitStack() as hooks:
+        for name, layer in network.named_modules():
+            if name and isinstance(layer, torch.nn.Linear | torch.nn.Conv2d):
+                entry = name, len(layer.weight)
+                hooks.enter_context(layer.register_forward_hook(partial(lambda e, *_: ran.append(e), entry)))
+        output = read(network, "", False, pixels)
+    return ran[-1] if ran and output is not None and output.shape[1:] == ran[-1][1:] else None
+
+
 def locate(network: torch.nn.Module, layer: str, before: bool, pool: str, pixels: torch.Tensor) -> Place:
     """Find how a layer's values are laid out, from their shape for two images and for three."""
     names = [name for name, _ in network.named_modules() if name]
@@ -83,7 +98,7 @@ def locate(network: torch.nn.Module, layer: str, before: bool, pool: str, pixels
             f"{', '.join(name for name, _ in network.named_children())}, or to a part of one."
         )
     two, three = (read(network, layer, before, pixels[:count].clone()) for count in (2, 3))
-    what = f"The backbone's layer '{layer}'" if layer else "The backbone"
+    what = f"The backbone's layer '{layer}'" if layer and not before else "The backbone's last layer"
     if two is None or three is None:
         raise UserError(f"{what} gives no tensor when the network runs. Set backbone.layer to a layer that does.")
     images = [axis for axis, sizes in enumerate(zip(two.shape, three.shape, strict=True)) if sizes == (2, 3)]
@@ -94,21 +109,25 @@ def locate(network: torch.nn.Module, layer: str, before: bool, pool: str, pixels
         )
     aspect = pixels.shape[2] / pixels.shape[3]
     if two.ndim == 3:
-        prefix = getattr(network, "num_prefix_tokens", _leading_tokens(two.shape[1 - images[0]], aspect))
+        prefix = _leading_tokens(two.shape[1 - images[0]], aspect, getattr(network, "num_prefix_tokens", 0))
         place = Place(layer, before, pool, images[0], 2, prefix)
     else:
         sides = [abs(math.log(a / b / aspect)) for a, b in zip(two.shape[1:], two.shape[2:], strict=False)]
         last = sides and (sides[0], getattr(network, "output_fmt", "") != "NHWC") < (sides[1], True)
         place = Place(layer, before, pool, channels=3 if last else 1)
-    if pool == "cls" and two.ndim > 2 and not place.prefix:
+    if pool != "mean" and two.ndim == 2:
+        raise UserError(
+            f"{what} is pooled already. Name an earlier one in backbone.layer, or set backbone.pool to mean."
+        )
+    if pool == "cls" and not place.prefix:
         raise UserError(f"{what} has no class token. Set backbone.pool to mean or max.")
     return place
 
 
-def _leading_tokens(count: int, aspect: float) -> int:
+def _leading_tokens(count: int, aspect: float, declared: int) -> int:
     """How many of so many tokens lie outside a grid of the image's shape, if that is only a few."""
-    for extra in range(min(9, count)):
+    for extra in (n for n in (declared, *range(9)) if n < count):
         rows = max(1, round(math.sqrt((count - extra) * aspect)))
         if rows * round(rows / aspect) == count - extra:
             return extra
-    return 0
+    return declared

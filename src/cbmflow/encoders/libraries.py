@@ -13,30 +13,19 @@ from cbmflow.encoders.image import load_clip
 from cbmflow.encoders.preprocessing import Transform
 from cbmflow.encoders.spec import resolve, timm_config
 from cbmflow.errors import UserError, describe, suggest
-from cbmflow.files import file_sha256
 from cbmflow.logs import log
 
 _KEY = "backbone.model"
-_HEADS = ("fc", "head", "heads", "classifier")
 
 
 @dataclass(frozen=True)
 class Opened:
     network: Any
     transform: Transform
-    classifier: str | None = None
-    """The name of its last layer, if that gives the scores of classes."""
+    classifies: bool = False
+    """Whether its library says that it ends in the scores of classes."""
     source: str = ""
     """The hub's commit, or a digest of the factory's file."""
-
-
-def last_layer(network: torch.nn.Module, within: tuple[str, ...] | None = _HEADS) -> str | None:
-    found = [
-        name
-        for name, layer in network.named_modules()
-        if isinstance(layer, torch.nn.Linear | torch.nn.Conv2d) and (not within or name.partition(".")[0] in within)
-    ]
-    return found[-1] if found else None
 
 
 def _timm(model: str, root: Path, pretrained: bool) -> Opened:
@@ -48,8 +37,7 @@ def _timm(model: str, root: Path, pretrained: bool) -> Opened:
     width = {} if pretrained else {"num_classes": config.num_classes or 1000}
     network = timm.create_model(model, pretrained=pretrained, pretrained_cfg_overlay=local, **width)
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=config.to_dict()))
-    names = {layer: name for name, layer in network.named_modules() if hasattr(layer, "weight")}
-    return Opened(network, transform, names.get(network.get_classifier()) or last_layer(network))
+    return Opened(network, transform, bool(network.num_classes))
 
 
 def _open_clip(model: str, root: Path, pretrained: bool) -> Opened:
@@ -69,7 +57,7 @@ def _torchvision(model: str, root: Path, pretrained: bool) -> Opened:
         raise UserError(f"torchvision's {architecture} has no weights '{tag}'. It has {', '.join(choices)}.")
     options: dict[str, Any] = {}
     if architecture in ("googlenet", "inception_v3"):  # as torchvision builds them for its weights
-        options = {"transform_input": True, "init_weights": False, "aux_logits": pretrained or architecture[0] == "i"}
+        options = {"transform_input": True, "init_weights": False, "aux_logits": False}
     elif architecture.startswith("vit_"):
         options = {"image_size": weights.meta["min_size"][0]}
     if pretrained:
@@ -81,7 +69,7 @@ def _torchvision(model: str, root: Path, pretrained: bool) -> Opened:
                 "can reach download.pytorch.org, or give a file in backbone.checkpoint."
             ) from None
     network = torchvision.models.get_model(architecture, **({"weights": weights} if pretrained else options))
-    return Opened(network, weights.transforms(), last_layer(network))
+    return Opened(network, weights.transforms(), True)
 
 
 def local_folder(model: str, root: Path) -> Path | None:
@@ -109,14 +97,12 @@ def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
         return processor(image, return_tensors="pt")["pixel_values"][0]
 
     commit = hub.weights_file(name, ["config.json"]).parent.name if not local_folder(model, root) else ""
-    if classifies:
-        return Opened(network, transform, last_layer(network), commit)
-    return Opened(getattr(network, "vision_model", network), transform, None, commit)
+    return Opened(network if classifies else getattr(network, "vision_model", network), transform, classifies, commit)
 
 
 def _python(model: str, root: Path, pretrained: bool) -> Opened:
     factories.allowed[name := f"python:{model}"] = root
-    network, transform, file = factories.build(name)
+    network, transform, source = factories.build(name)
     if transform is None and hasattr(network, "pretrained_cfg"):
         import timm
 
@@ -127,7 +113,7 @@ def _python(model: str, root: Path, pretrained: bool) -> Opened:
         transform = transforms.Compose(
             [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), normalise]
         )
-    return Opened(network, transform, last_layer(network), file_sha256(file) if file else "")
+    return Opened(network, transform, False, source)
 
 
 OPENERS = {"timm": _timm, "open_clip": _open_clip, "torchvision": _torchvision, "hf": _hugging_face, "python": _python}

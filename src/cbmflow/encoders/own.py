@@ -7,6 +7,7 @@ from typing import Any
 
 import torch
 
+from cbmflow import hub
 from cbmflow.encoders import checkpoints, layers, libraries, packed, preprocessing
 from cbmflow.encoders.graph import Untraceable
 from cbmflow.encoders.layers import Place, Tapped
@@ -16,6 +17,7 @@ from cbmflow.files import sha256
 from cbmflow.logs import log
 from cbmflow.params import BackboneParams
 
+_HEADS = ("fc", "head", "heads", "classifier")
 FROM_MODEL = "cbmflow:"
 """Comes before a model folder whose backbone is to be used."""
 
@@ -56,10 +58,12 @@ def check(params: BackboneParams, root: Path, classes: int) -> None:
 
 
 def local_files(params: BackboneParams, root: Path) -> list[str]:
-    """The SHA-256 of each file of the user's that the settings name."""
+    """What stands for the files that the settings name, and changes with them."""
     library, _, model = params.model.partition(":")
     folder = libraries.local_folder(model, root) if library == "hf" else None
     paths = [_checkpoint(params, root), *(sorted(folder.iterdir()) if folder else [])]
+    if library == "hf" and not folder:  # the cache's folder is named after the commit
+        return [hub.weights_file(model, ["config.json"]).parent.name, *(current_sha256(path) for path in paths if path)]
     return [current_sha256(path) for path in paths if path and path.is_file()]
 
 
@@ -70,21 +74,20 @@ def prepare(params: BackboneParams, root: Path, classes: int) -> Prepared:
         raise UserError(f"Unknown backbone.model '{params.model}'. {EXAMPLES}")
     checkpoint = _checkpoint(params, root)
     opened = libraries.OPENERS[library](model, root, not checkpoint)
-    network, last = opened.network.eval().requires_grad_(False), opened.classifier
-    trained = library != "timm" or timm_classifies(model)
-    if checkpoint:
-        trained = checkpoints.load_into(network, checkpoint, last) or not last
+    network = opened.network.eval().requires_grad_(False)
     try:
         preprocess = preprocessing.describe(opened.transform)
         pixels = packed.trial_pixels(preprocessing.rebuilt(preprocess, opened.transform))
-        output = layers.read(network, "", False, pixels.clone())
-        if library == "python" and not last and getattr(output, "shape", None) == (len(pixels), classes):
-            last = libraries.last_layer(network, None)
-        # A layer may be called a head, and yet be unused or give a map.
-        if last and (getattr(output, "ndim", 0) != 2 or layers.read(network, last, True, pixels.clone()) is None):
-            last = None
+        last, width = layers.last_run(network, pixels.clone()) or ("", 0)
+        if not (last.partition(".")[0] in _HEADS or opened.classifies or (library == "python" and width == classes)):
+            last = ""
+        trained = (
+            checkpoints.load_into(network, checkpoint, last)
+            if checkpoint
+            else library != "timm" or timm_classifies(model)
+        )
         before = not params.layer and bool(last)
-        place = layers.locate(network, params.layer or last or "", before, params.pool, pixels)
+        place = layers.locate(network, params.layer or last, before, params.pool, pixels)
         parts = {"features": Tapped(network, place)}
         features = parts["features"](pixels.clone())
     except CbmflowError:

@@ -18,6 +18,7 @@ from cbmflow.encoders.graph import Graph, Untraceable, trace
 from cbmflow.encoders.layers import Place, Tapped
 from cbmflow.encoders.spec import CLASSIFIER, PACKED, EncoderSpec, current_sha256
 from cbmflow.errors import UserError
+from cbmflow.logs import log
 
 _TRIAL = "(trial)"
 _offered: dict[str, dict[Path, None]] = defaultdict(dict)
@@ -61,9 +62,15 @@ def as_graphs(parts: dict[str, torch.nn.Module], pixels: torch.Tensor) -> bytes:
     return safetensors.torch.save(tensors, {"cbmflow": json.dumps({"graphs": graphs})})
 
 
+def _tried(network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
+    """One image at a time, with a dark one and a bright one, as such a network often branches on its values."""
+    flat = (torch.full_like(pixels[0], float(level)) for level in pixels.aminmax())
+    return torch.cat([network(image[None].clone()) for image in (*pixels, *flat)])
+
+
 def as_code(parts: dict[str, Tapped], pixels: torch.Tensor, source: str) -> bytes:
     """`source` stands for the code, so that a change to it makes another backbone."""
-    state = parts["features"].network.state_dict() | {_TRIAL: parts["features"](pixels)}
+    state = parts["features"].network.state_dict() | {_TRIAL: _tried(parts["features"], pixels)}
     tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
     places = {name: asdict(part.place) for name, part in parts.items()}
     return safetensors.torch.save(tensors, {"cbmflow": json.dumps({"places": places, "source": source})})
@@ -88,17 +95,19 @@ def unpack(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
             return Graph(described["graphs"][part], tensors), preprocessing.rebuilt(spec.preprocess)
         except Untraceable as error:
             raise UserError(f"Cannot run {spec.name}: {error}. Upgrade PyTorch, or train the model again.") from None
-    network, own, _ = factories.build(spec.name)
+    network, own, source = factories.build(spec.name)
     transform, expected = preprocessing.rebuilt(spec.preprocess, own), tensors.pop(_TRIAL)
     try:
         for name, tensor in network.named_parameters():  # a checkpoint may have given the classifier another width
             tensor.data = tensors.get(name, tensor.data)
         network.load_state_dict(tensors, strict=False)
         with torch.no_grad():
-            features = Tapped(network, Place(**described["places"]["features"]))(trial_pixels(transform))
+            features = _tried(Tapped(network, Place(**described["places"]["features"])), trial_pixels(transform))
         torch.testing.assert_close(features, expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
     except Exception:  # the user's code may raise anything
         raise UserError(
             f"{spec.name} no longer computes what this model was trained on. Restore its code, or train again."
         ) from None
+    if source != described["source"]:
+        log.warning("The code of %s has changed since this model was trained, though not on trial images.", spec.name)
     return Tapped(network, Place(**described["places"][part])), transform

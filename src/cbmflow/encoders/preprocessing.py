@@ -60,6 +60,7 @@ def rebuilt(description: dict[str, Any], own: Transform | None = None) -> transf
 
 def describe(transform: Transform) -> dict[str, Any]:
     """The ``mean`` and ``std`` and, if the rest is one resize and one central crop, those."""
+    chance = torch.get_rng_state()
     outputs = [transform(image) for image in trial_images()]
     shapes = {tuple(output.shape) if isinstance(output, torch.Tensor) else () for output in outputs}
     if len(shapes) > 1 or len(shape := shapes.pop()) != 3 or shape[0] != 3:
@@ -67,7 +68,8 @@ def describe(transform: Transform) -> dict[str, Any]:
             "The backbone's preprocessing must turn any PIL image into a tensor (3, height, width) of one size. Give "
             "it a crop or a fixed size, and do any other step in the network's forward."
         )
-    if not all(torch.equal(transform(image), output) for image, output in zip(trial_images(), outputs, strict=True)):
+    again = [*map(transform, trial_images()), torch.get_rng_state()]
+    if not all(map(torch.equal, again, [*outputs, chance])):
         raise UserError("The backbone's preprocessing is random. Give the one for evaluation, without augmentation.")
     black, white = (
         transform(Image.new("RGB", (400, 400), colour))[:, shape[1] // 2, shape[2] // 2].double().numpy()
@@ -87,9 +89,12 @@ def describe(transform: Transform) -> dict[str, Any]:
         return max(float(abs(np.asarray(_view(description, image)) - levels).mean()) for image, levels in pairs)
 
     sides = range(min(shape[1:]), 3 * max(shape[1:]) // 2 + 1)
+    steps = [step for step in getattr(transform, "transforms", []) if type(step).__name__ == "Resize" and step.size]
+    named = [size[0] if len(size := np.ravel(step.size).tolist()) == 1 else size for step in steps]
     start = {"crop": list(shape[1:]), "interpolation": "bilinear", "offset": "rounded"}
     sizes = sorted(
-        [list(shape[1:]), *sides, *([side, side] for side in sides)], key=lambda s: error(start | {"resize": s}, 1)
+        [list(shape[1:]), *named, *sides, *([side, side] for side in sides)],
+        key=lambda s: error(start | {"resize": s}, 1),
     )
     candidates = (
         start | {"resize": size, "interpolation": interpolation, "offset": offset}

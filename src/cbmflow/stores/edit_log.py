@@ -21,7 +21,7 @@ _EMPTY = f"# Every run applies these. Take one back with: cbmflow edit --undo ID
 def _tree(path: Path) -> Any:
     try:
         tree = YAML().load(path.read_bytes() if path.exists() else _EMPTY) or YAML().load(_EMPTY)
-    except YAMLError as error:
+    except (YAMLError, ValueError) as error:  # an impossible date is a ValueError
         raise UserError(f"{path} is not valid YAML. Correct it and run again.\n{error}") from None
     if not isinstance(tree, dict) or set(tree) != {"format", "edits"}:
         raise UserError(f"{path} must have the keys 'format' and 'edits', and no other. Correct it, or move it away.")
