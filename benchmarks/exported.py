@@ -10,6 +10,7 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+import torch
 from common import flower_photos, timed
 
 import cbmflow
@@ -54,6 +55,13 @@ def measure(name: str, classes: int, concepts: int, photos: list[bytes], folder:
     for some in (photos, photos[:1]):
         report(
             f"predict, {len(some)} at once", lambda s=some: model.predict(s), lambda s=some: list(original.embed_all(s))
+        )
+
+    with torch.inference_mode():
+        report(
+            "predict, 1; plain PyTorch",
+            lambda: model.predict(photos[:1]),
+            lambda: original(model.preprocess(photos[:1])),
         )
 
     whole = onnx.load(folder / "out" / export.ONNX)

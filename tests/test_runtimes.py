@@ -93,6 +93,14 @@ def test_bf16_does_not_depend_on_the_batch_and_gives_way_to_fp32(monkeypatch):
     np.testing.assert_allclose(embed(tiny(precision="bf16")), exact, atol=1e-5)
 
 
+@pytest.mark.parametrize("precision", ["fp32", "bf16"])
+def test_one_image_after_another_gets_the_same_bits_as_in_a_batch(precision):
+    encoder = tiny(precision=precision)
+    together = embed(encoder)
+    np.testing.assert_array_equal([next(encoder.embed_all([scene]))[0] for scene in SCENES], together)
+    assert len(list(cpu.cache_folder().iterdir())) == 2
+
+
 def test_frames_of_one_open_image_are_each_embedded():
     SCENES[0].save(file := io.BytesIO(), "TIFF", save_all=True, append_images=SCENES[1:5])
     encoder = tiny()

@@ -1,9 +1,10 @@
 """A trained model, and the folder that holds one."""
 
 import json
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable, Iterator, Mapping
 from pathlib import Path
 
+import numpy as np
 import safetensors.numpy
 import torch
 
@@ -53,15 +54,21 @@ class ConceptModel(torch.nn.Module):
     def _with(self, concepts: Overrides) -> Bottleneck:
         return self.bottleneck.overridden(concepts) if concepts else self.bottleneck
 
+    def _batches(self, images: Images) -> Iterator[np.ndarray]:
+        return self.encoder.embed_all([images] if isinstance(images, ImageSource) else images)
+
     def decide(self, images: Images, top: int | None = None, concepts: Overrides = None) -> list[Decision]:
         """Each image's class with the concept contributions behind it."""
         bottleneck = self._with(concepts)
-        batches = self.encoder.embed_all([images] if isinstance(images, ImageSource) else images)
-        return [decision for features in batches for decision in bottleneck.decide(features, top)]
+        return [decision for features in self._batches(images) for decision in bottleneck.decide(features, top)]
 
     def predict(self, images: Images, concepts: Overrides = None) -> list[str]:
         """Each image's class name."""
-        return [decision.label for decision in self.decide(images, 0, concepts)]
+        return [
+            self.classes[k]
+            for logits in map(self._with(concepts).logits, self._batches(images))
+            for k in logits.argmax(axis=1)
+        ]
 
     def explain(self, image: ImageSource, top: int | None = None, concepts: Overrides = None) -> Decision:
         return self.decide([image], top, concepts)[0]

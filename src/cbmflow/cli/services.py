@@ -66,7 +66,7 @@ def _served(workspace: Workspace, model: str, stack: ExitStack) -> Current:
 
     if folder := as_model_folder(model):
         loaded = ConceptModel.load(folder)
-        loaded.encoder.runtime()
+        loaded.encoder.expect_single_images()
         return lambda: (None, loaded)
 
     from cbmflow.stores.follower import Follower

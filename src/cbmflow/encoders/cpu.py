@@ -33,17 +33,17 @@ def cache_folder() -> Path:
 
 
 class CpuRuntime:
-    def __init__(self, compiled: Any, precision: str) -> None:
-        self.precision = precision
+    def __init__(self, compiled: Any, precision: str, batch: int) -> None:
+        self.precision, self._batch = precision, batch
         # Not an AsyncInferQueue: freeing one holds the GIL, and can wait for ever on a callback that needs it.
         streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self._requests = [compiled.create_infer_request() for _ in range(2 * streams)]
         self._lock = threading.Lock()
-        self.batch_size = _BATCH * len(self._requests)
+        self.batch_size = batch * len(self._requests)
 
     def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
-        padded = np.stack([*views, *[views[0]] * (-len(views) % _BATCH)])
-        batches, features = np.split(padded, len(padded) // _BATCH), []
+        padded = np.stack([*views, *[views[0]] * (-len(views) % self._batch)])
+        batches, features = np.split(padded, len(padded) // self._batch), []
         with self._lock:
             for some in spans(len(batches), len(self._requests)):
                 running = list(zip(self._requests, batches[some], strict=False))
@@ -56,7 +56,9 @@ class CpuRuntime:
         return np.concatenate(features)[: len(views)]
 
 
-def compile_network(network: torch.nn.Module, view: np.ndarray, precision: str, key: str) -> CpuRuntime | None:
+def compile_network(
+    network: torch.nn.Module, view: np.ndarray, precision: str, key: str, batch: int = _BATCH
+) -> CpuRuntime | None:
     """`network` takes a batch of byte images like `view`. None if it does not convert, or then computes other values.
 
     The compiled model is kept on disk under `key`, which must stand for the network.
@@ -66,17 +68,17 @@ def compile_network(network: torch.nn.Module, view: np.ndarray, precision: str, 
     core = openvino.Core()
     settings = {
         "INFERENCE_PRECISION_HINT": _PRECISIONS[precision],
-        "PERFORMANCE_HINT": "THROUGHPUT",
+        "PERFORMANCE_HINT": "THROUGHPUT" if batch > 1 else "LATENCY",
         "ENABLE_CPU_PINNING": False,
     }
     machine = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-    path = cache_folder() / f"{key}-{files.digest(openvino.__version__, machine, settings, _BATCH)[:12]}.blob"
+    path = cache_folder() / f"{key}-{files.digest(openvino.__version__, machine, settings, batch)[:12]}.blob"
     trial = torch.from_numpy(np.stack([view, 255 - view.transpose(1, 0, 2).reshape(view.shape)]))
     with torch.no_grad():
         expected = network(trial)
 
     def checked(compiled: Any, precision: str) -> CpuRuntime:
-        runtime = CpuRuntime(compiled, precision)
+        runtime = CpuRuntime(compiled, precision, batch)
         cosine = torch.cosine_similarity(torch.from_numpy(runtime(list(trial.numpy()))), expected).min()
         if not cosine >= _LEAST_COSINE[precision]:
             raise RuntimeError(f"its output has a cosine of only {cosine:.4f} to PyTorch's")
@@ -86,7 +88,7 @@ def compile_network(network: torch.nn.Module, view: np.ndarray, precision: str, 
         return checked(core.import_model(io.BytesIO(path.read_bytes()), "CPU", settings), precision)
     try:
         with warnings.catch_warnings(action="ignore"):
-            example = trial.flip(1).repeat(_BATCH // 2, 1, 1, 1)  # not the trial, which a trace could memorise
+            example = trial.flip(1).repeat(batch, 1, 1, 1)[:batch]  # not the trial, which a trace could memorise
             traced = torch.jit.trace(network, example, check_trace=False)
             model = openvino.convert_model(traced, example_input=example, input=[list(example.shape)])
         if precision != "fp32":  # rounding would hide a faulty conversion

@@ -20,6 +20,9 @@ from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
 from cbmflow.logs import log
 
 COMPILE_FROM_IMAGES = 200_000
+_FEW = 4
+_LONE_CALLS = 2
+"""A program that has asked about a few images this often will go on, and repay the seconds of compiling."""
 _DECODERS = min(8, os.cpu_count() or 1)
 
 
@@ -67,11 +70,13 @@ class Encoder(torch.nn.Module):
         self.standardise = _Standardise(normalise.mean, normalise.std)
         self._trial = self._crop(Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB"))
         self._runtimes: dict[torch.device, cpu.CpuRuntime | TorchRuntime] = {}
+        self._single: cpu.CpuRuntime | None = None
+        self._lone_calls = 0
         self.requires_grad_(False).eval().to(hub.best_device())
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own runtimes."""
-        return super().__getstate__() | {"_runtimes": {}}
+        return super().__getstate__() | {"_runtimes": {}, "_single": None, "_lone_calls": 0}
 
     @property
     def device(self) -> torch.device:
@@ -97,6 +102,14 @@ class Encoder(torch.nn.Module):
         """Get ready for this many images. Compiling for a GPU takes a minute, which only many of them repay."""
         if isinstance(runtime := self.runtime(), TorchRuntime) and images >= COMPILE_FROM_IMAGES:
             runtime.compile()
+
+    def expect_single_images(self) -> None:
+        """On a CPU, a lone image costs as much as a padded batch. Compile for one too, if no result changes."""
+        self._lone_calls = _LONE_CALLS
+        if isinstance(runtime := self.runtime(), cpu.CpuRuntime) and not self._single:
+            network, trials = torch.nn.Sequential(self.standardise, self.network).eval(), [self._trial, ~self._trial]
+            single = cpu.compile_network(network, self._trial, runtime.precision, self.spec.plain.fingerprint, batch=1)
+            self._single = single if single and np.array_equal(single(trials), runtime(trials)) else None
 
     def train(self, mode: bool = True) -> "Encoder":
         """Stay in evaluation mode: batch statistics would make an embedding depend on its batch."""
@@ -124,14 +137,15 @@ class Encoder(torch.nn.Module):
 
     def embed(self, views: Sequence[np.ndarray]) -> np.ndarray:
         """(views, features) float32."""
-        features = self.runtime()(views)
+        single = self._single if len(views) <= _FEW and self.device.type == "cpu" else None
+        features = (single or self.runtime())(views)
         for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():  # fp16 can overflow
             features[row] = self(self.normalise([views[row]]))[0].cpu().numpy()
         return features
 
     def embed_all(self, sources: Iterable[ImageSource]) -> Iterator[np.ndarray]:
         """Features a batch at a time. The next batch is decoded while the network works on this one."""
-        size = self.runtime().batch_size
+        size, first = self.runtime().batch_size, True
         # The caller may close or move on a PIL image once it has been asked for the next.
         sources = (decode(source) if isinstance(source, Image.Image) else source for source in sources)
         pool = ThreadPoolExecutor(_DECODERS)
@@ -141,6 +155,11 @@ class Encoder(torch.nn.Module):
                 waiting.extend(pool.submit(self.view, source) for source in islice(sources, 2 * size - len(waiting)))
                 if not waiting:
                     return
+                if len(waiting) <= _FEW and first:
+                    self._lone_calls += 1
+                    if self._lone_calls == _LONE_CALLS:
+                        self.expect_single_images()
+                first = False
                 yield self.embed([waiting.popleft().result() for _ in range(min(size, len(waiting)))])
         finally:
             pool.shutdown(cancel_futures=True)

@@ -102,22 +102,25 @@ class Bottleneck(torch.nn.Module):
 
     def decide(self, features: np.ndarray, top: int | None = None) -> list[Decision]:
         """One decision a row, listing the `top` contributions, or every non-zero one."""
-        z, (coef, intercept) = self.transform(features).astype(float), self.head()
+        z = self.activations(torch.tensor(features, device=self.coef.device))
+        scores = z @ self.coef.T + self.intercept
+        best = scores.argmax(dim=1)
+        parts = (part.cpu().double().numpy() for part in (z, scores, self.coef[best], self.intercept[best]))
         decisions = []
-        for row, logits in zip(z, z @ coef.T + intercept, strict=True):
-            k = int(logits.argmax())
-            terms = coef[k] * row
-            order = np.argsort(-abs(terms), kind="stable")[: np.count_nonzero(terms)]
+        for k, row, logits, weights, bias in zip(best.tolist(), *parts, strict=True):
+            terms = weights * row
+            order = np.flatnonzero(terms)
+            order = order[np.argsort(-abs(terms[order]), kind="stable")]
             listed = order[:top]
             decisions.append(
                 Decision(
                     label=self.classes[k],
                     probability=float(softmax(logits)[k]),
-                    logit=float(logits[k]),
-                    bias=float(intercept[k]),
+                    logit=float(bias + terms.sum()),
+                    bias=float(bias),
                     rest=float(terms[order[len(listed) :]].sum()),
                     contributions=[
-                        Contribution(self.concepts[j], float(row[j]), float(coef[k, j]), float(terms[j]))
+                        Contribution(self.concepts[j], float(row[j]), float(weights[j]), float(terms[j]))
                         for j in listed
                     ],
                 )

@@ -26,7 +26,7 @@ class Follower:
             backbone, bottleneck = read_folder(folder)
         if not encoder or encoder.spec.fingerprint != backbone.fingerprint:
             encoder = Encoder(backbone)
-            encoder.runtime()  # no request should wait for this
+            encoder.expect_single_images()  # no request should wait for this
         log.info("Serving version %d", version)
         return version, ConceptModel(encoder, bottleneck)
 
