@@ -130,7 +130,12 @@ def _preview(workspace: Workspace, outcome: EditOutcome, compared: changes.Chang
     from cbmflow.report.pages import preview_page
 
     own = [entry for entry in outcome.edits if entry["id"] in outcome.ids or not entry["undone"]]
-    shown = {"changes": json.loads(files.json_bytes(asdict(compared))), "edits": own, "summary": outcome.effect_line()}
+    shown = {
+        "changes": json.loads(files.json_bytes(asdict(compared))),
+        "edits": own,
+        "ids": outcome.ids,
+        "summary": outcome.effect_line(),
+    }
     page = preview_page(shown, shelf.locate if shelf else None)
     files.write(report := workspace.reports("edits") / f"v{outcome.parent}-{files.sha256(page)[:8]}.html", page)
     return replace(outcome, report=report)

@@ -1,7 +1,7 @@
 
 // Recompute one decision as its concepts are moved. The head is linear, so only the weights are needed.
 function setUpSliders(box, { classes, terms }) {
-  const { logits, sliders, flips } = JSON.parse(box.querySelector("script").textContent);
+  const { logits, sliders, flips } = JSON.parse(box.dataset.case);
   const add = (parent, name, properties) => parent.appendChild(Object.assign(document.createElement(name), properties));
   const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(2);
   const flipped = (name, concept) => flips[name]?.changes.find((change) => change.concept === concept)?.after;
