@@ -104,6 +104,7 @@ def test_bans_and_pins_carry_over_and_one_that_no_longer_applies_is_reported(tra
     assert add["gate"]["outcome"] == "held" and "it has edit 1" in add["gate"]["reason"]
 
 
+@pytest.mark.long
 def test_a_ban_takes_stand_ins_and_an_edit_does_not_bring_back_a_rolled_back_version(trained):
     with (trained.root / "concepts.txt").open("a") as file:
         file.write("\none blue circle")
@@ -153,6 +154,7 @@ def test_only_the_edit_that_was_asked_for_may_differ_from_the_champions():
     assert holds([pin], [ban], 1) == 1  # the file was lost, and the id is used again
 
 
+@pytest.mark.long
 def test_a_second_round_asks_about_confused_pairs_and_keeps_only_what_helps(trained, llm_server, tmp_path):
     (trained.root / "concepts.txt").write_text("a plate of spaghetti")
     llm_server.script = lambda question: completion(

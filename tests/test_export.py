@@ -30,6 +30,7 @@ def forget_backbones(monkeypatch):
         monkeypatch.setattr(image, name, kept)
 
 
+@pytest.mark.long
 def test_an_own_network_is_trained_on_versioned_and_exported(trained, tmp_path, monkeypatch):
     (trained.root / "own_net.py").write_text(NET)
     factories.allowed["python:own_net:build"] = trained.root

@@ -13,6 +13,7 @@ from cbmflow.audit.versions import UNRELATED, Features, Version
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.updates import KINDS, Update, updates
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.params import Params
 
 _DRIFT_IMAGES = 2000
 _LEAST_A_CLASS = 20
@@ -83,6 +84,7 @@ def compare(
         unspent = new.dataset.without_held_out(old.spent | new.spent)
         compared, flips = _flips(old, new, _held_out(old.dataset, unspent, splits), features)
         arrived, shifts = new_image_drift(old, old.dataset, new.dataset, features)
+    earlier = Params().flat() | dict(old.params)  # a setting that did not yet exist had its default
     by_kind = {kind: [update for update in found or [] if update.kind == kind] for kind in KINDS}
     return Changes(
         before=old.number,
@@ -92,9 +94,9 @@ def compare(
         classes=_names(old.classes, new.classes),
         class_sizes=sizes,
         settings=[
-            Changed(key, old.params[key], value)
+            Changed(key, earlier[key], value)
             for key, value in new.params.items()
-            if old.params.get(key, value) != value and key.partition(".")[0] not in UNRELATED
+            if earlier.get(key, value) != value and key.partition(".")[0] not in UNRELATED
         ],
         concepts=_names(old.bottleneck.concepts, new.bottleneck.concepts),
         rules=sorted(_rules(old.bottleneck, new.bottleneck), key=lambda rule: -sum(map(_size, rule.terms))),
