@@ -14,11 +14,11 @@ from cbmflow.audit import changes
 from cbmflow.audit.edits import records
 from cbmflow.audit.versions import Version, model_settings
 from cbmflow.data.snapshot import ImageFiles
-from cbmflow.edits import Act, Edit, Editing, Effect, edits_version
+from cbmflow.edits import Act, Applied, Edit, Editing, Effect, edits_version
 from cbmflow.errors import UserError
 from cbmflow.flows import webhook
 from cbmflow.flows.embedding import Embedder
-from cbmflow.flows.fit import Basis, Fitted, fit
+from cbmflow.flows.fit import Basis, fit
 from cbmflow.flows.outcomes import EditOutcome
 from cbmflow.flows.recall import recall, training_data
 from cbmflow.flows.release import Candidate, release
@@ -73,8 +73,18 @@ def _parent(shelf: Shelf, number: int, earlier: list[Edit]) -> Version:
     return chosen
 
 
-def _refuse_idle(workspace: Workspace, fitted: Fitted, changed: list[Edit]) -> None:
-    applied = {each.id: each for each in read_applied(workspace.root / fitted.trained.model.folder)}
+def _with(earlier: list[Edit], changed: list[Edit]) -> list[Edit]:
+    return list({edit.id: edit for edit in earlier + changed}.values())
+
+
+def _measured(act: Act, compared: changes.Changes) -> Act:
+    effect = Effect(images=compared.compared, fixed=compared.flipped["fixed"], broken=compared.flipped["broken"])
+    now = datetime.now(UTC).replace(microsecond=0)
+    return Act(reason=act.reason, by=act.by, at=now, parent=compared.before, effect=effect)
+
+
+def _refuse_idle(changed: list[Edit], outcomes: list[Applied]) -> None:
+    applied = {each.id: each for each in outcomes}
     for edit in changed:
         # A ban with nothing to remove may still guard against later data.
         if not edit.undone and edit.kind != "ban" and applied[edit.id].status != "applied":
@@ -88,33 +98,23 @@ def edit(
     """`changed` are new entries of edits.yaml, or undone ones. `image` is a correction's, named by its hash."""
     workspace = Workspace.at(root)
     with watched(workspace, _ARTIFACT), journal() as tasks:
-        registry, earlier = (
-            Registry(workspace, workspace.params_file().params().registry.name),
-            edit_log.read(workspace.root),
-        )
-        (basis, held, lock), shelf = _basis(workspace, registry, number), Shelf(workspace, registry)
+        registry = Registry(workspace, workspace.params_file().params().registry.name)
+        shelf, earlier = Shelf(workspace, registry), edit_log.read(workspace.root)
+        basis, held, lock = _basis(workspace, registry, number)
         held |= edit_log.images(workspace, earlier) | ({Path(image).name: Path(image)} if image else {})
-        edits, parent = list({edit.id: edit for edit in earlier + changed}.values()), _parent(shelf, number, earlier)
         with cluster_for(basis.params) as cluster:
             embedder = Embedder(workspace, ImageFiles(workspace.snapshot, held), cluster)
-            fitted = fit(embedder, basis, edits)
-            _refuse_idle(workspace, fitted, changed)
+            fitted = fit(embedder, basis, edits := _with(earlier, changed))
             folder = workspace.root / fitted.trained.model.folder
+            _refuse_idle(changed, applied := read_applied(folder))
+
             new = Version("", None, read_folder(folder), basis.dataset, basis.params.flat(), [], edits)
-            compared = changes.compare(parent, new, shelf.features, splits=["val"])
-            effect = Effect(
-                images=compared.compared, fixed=compared.flipped["fixed"], broken=compared.flipped["broken"]
-            )
-            act = act.model_copy(
-                update={"at": datetime.now(UTC).replace(microsecond=0), "parent": parent.number, "effect": effect}
-            )
+            compared = changes.compare(_parent(shelf, number, earlier), new, shelf.features, splits=["val"])
+            act = _measured(act, compared)
             changed = [edit.model_copy(update={"undone" if edit.undone else "made": act}) for edit in changed]
-            edits = list({edit.id: edit for edit in earlier + changed}.values())
-            outcome = EditOutcome.of(changed, compared, records(edits, read_applied(folder)))
+            outcome = EditOutcome.of(changed, compared, records(edits := _with(earlier, changed), applied))
             if dry_run:
-                outcome = _preview(
-                    workspace, outcome, compared, shelf if photos and basis.params.audit.photos else None
-                )
+                outcome = _preview(shelf, outcome, compared, photos and basis.params.audit.photos)
             else:
                 if image:
                     edit_log.keep_image(workspace, Path(image).read_bytes())
@@ -126,7 +126,7 @@ def edit(
     return Completed(name=outcome.state(), message=outcome.headline(), data=replace(outcome, computed=tasks.computed()))
 
 
-def _preview(workspace: Workspace, outcome: EditOutcome, compared: changes.Changes, shelf: Shelf | None) -> EditOutcome:
+def _preview(shelf: Shelf, outcome: EditOutcome, compared: changes.Changes, photos: bool) -> EditOutcome:
     from cbmflow.report.pages import preview_page
 
     own = [entry for entry in outcome.edits if entry["id"] in outcome.ids or not entry["undone"]]
@@ -136,8 +136,8 @@ def _preview(workspace: Workspace, outcome: EditOutcome, compared: changes.Chang
         "ids": outcome.ids,
         "summary": outcome.effect_line(),
     }
-    page = preview_page(shown, shelf.locate if shelf else None)
-    files.write(report := workspace.reports("edits") / f"v{outcome.parent}-{files.sha256(page)[:8]}.html", page)
+    page = preview_page(shown, shelf.locate if photos else None)
+    files.write(report := shelf.workspace.reports("edits") / f"v{outcome.parent}-{files.sha256(page)[:8]}.html", page)
     return replace(outcome, report=report)
 
 
