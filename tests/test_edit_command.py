@@ -85,6 +85,7 @@ def test_a_correction_is_previewed_made_carried_over_and_undone(trained, tmp_pat
     assert trained("rebuild", 2, tmp_path / "again")["identical"]
 
 
+@pytest.mark.long
 def test_bans_and_pins_carry_over_and_one_that_no_longer_applies_is_reported(trained):
     model, long = load(trained, 1), "a phrase that is far too long to be a concept"
     label, concept = model.classes[0], model.concepts[abs(weights(model)[0]).argmax()]

@@ -42,6 +42,7 @@ def test_a_clone_pulls_and_runs_to_the_same_model(trained, first, tmp_path):
     assert "missing or damaged" in clone.refusal("run", "--snapshot")
 
 
+@pytest.mark.long
 def test_inside_a_users_repository_their_work_stays_and_any_version_is_rebuilt(trained, tmp_path):
     project = tmp_path / "project"
     project.mkdir()
@@ -76,6 +77,7 @@ def test_inside_a_users_repository_their_work_stays_and_any_version_is_rebuilt(t
     assert answers(Cli(tmp_path / "again", cli.env), images) == answers(cli, images, "2")
 
 
+@pytest.mark.long
 def test_gc_shows_and_then_frees_only_what_no_kept_version_needs(trained, tmp_path):
     add_images(trained.photos, 2)
     trained.run()
