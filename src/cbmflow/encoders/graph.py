@@ -3,10 +3,12 @@
 Running one imports nothing and executes nothing else, so it needs neither the network's code nor trust in its maker.
 """
 
+import io
 import logging
 import operator
 import warnings
 from collections.abc import Callable, Mapping
+from contextlib import redirect_stderr
 from functools import cache
 from typing import Any
 
@@ -65,9 +67,9 @@ def _decoded(value: Any, results: Mapping[int, Any], device: torch.device) -> An
 
 def trace(network: torch.nn.Module, pixels: torch.Tensor, tensors: dict[str, torch.Tensor]) -> Steps:
     """The steps of `network`, for any batch size. What they read joins `tensors`. `pixels` holds three images."""
-    logging.disable(logging.CRITICAL)  # a failure is logged at length
+    logging.disable(logging.CRITICAL)  # a failure is logged, and printed, at length
     try:
-        with torch.no_grad(), warnings.catch_warnings(action="ignore"):
+        with torch.no_grad(), warnings.catch_warnings(action="ignore"), redirect_stderr(io.StringIO()):
             program = torch.export.export(network, (pixels[:2].clone(),), dynamic_shapes=({0: torch.export.Dim.AUTO},))
             steps = _steps(program, tensors)
             graph = Graph(steps, tensors)
