@@ -1,7 +1,7 @@
 """The editing flow: a version's own data and settings, trained again with a person's edits."""
 
 import json
-from dataclasses import asdict, replace
+from dataclasses import replace
 from datetime import UTC, datetime
 from functools import partial
 from pathlib import Path
@@ -131,7 +131,7 @@ def _preview(shelf: Shelf, outcome: EditOutcome, compared: changes.Changes, phot
 
     own = [entry for entry in outcome.edits if entry["id"] in outcome.ids or not entry["undone"]]
     shown = {
-        "changes": json.loads(files.json_bytes(asdict(compared))),
+        "changes": json.loads(files.json_bytes(compared)),
         "edits": own,
         "ids": outcome.ids,
         "summary": outcome.effect_line(),

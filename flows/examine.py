@@ -93,7 +93,7 @@ def examine(
     rows = predictions.read(workspace, list[Prediction])
 
     labelled, sampled = any(item.label for item in test), test[: _sample_size(subject.backbone, subject.teacher)]
-    embedder.embed(subject.teacher, [item.sha256 for item in sampled if labelled or new])
+    embedder.embed(subject.teacher, [item.sha256 for item in sampled])
     prompts = embed_prompts(workspace, subject.teacher.plain, subject.classes)
     if new:
         guessed = [item.model_copy(update={"label": row.predicted}) for item, row in zip(test, rows, strict=True)]

@@ -77,7 +77,7 @@ class _Layered:
         if kinds := sorted({kind for edit in edits for kind in edit.shortcuts}):
             where = searched(embedder, self.basis.dataset, self.backbone, self.teacher)
             found = bans.plant_nuisances(workspace, self.backbone, *where, kinds, params.seed, embedder.images).found
-            planted = [each for each in found.values() if any(map(each.is_banned_by, edits))]
+            planted = [each for each in found if any(map(each.is_banned_by, edits))]
         model = read_folder(workspace.root / named.model.folder)[1]
         relied_on = [each for each in planted if not each.copied or each.is_relied_on(workspace, model)]
         done = Bans(banned=banned, planted=planted, erased=relied_on, named_only=named.model)

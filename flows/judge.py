@@ -56,7 +56,7 @@ def _challenge(
             Check(kind="comparable", result="hold", message=f"The files of version {lost[0]} are missing or damaged.")
         ]
     else:
-        checks = [c for c in compare.judge(workspace, new, champion, best, params, shelf).checks if c.kind != "review"]
+        checks = compare.judge(workspace, new, champion, best, params, shelf).checks
     if champion and editing:
         same = [s.version for s in promotions.standings().values() if s.has_served and s.model_id == model_id]
         restored = same[-1] if same and editing.undoes and new.basis == champion.basis else None

@@ -75,7 +75,7 @@ class Planted(BaseModel):
 
 
 class Plantings(BaseModel):
-    found: dict[str, Planted]
+    found: list[Planted]
 
 
 class Erased(BaseModel):
@@ -145,7 +145,7 @@ def plant_nuisances(
     searched, open_image = items.read(workspace, list[Item]), partial(open_small, images)
     leads = shortcuts.find_leads(searched, open_image, watermark_scores(workspace, watched))
     leads = [lead for lead in leads if lead.kind in kinds]
-    found: dict[str, Planted] = {}
+    found = []
     for lead in leads:
         # From the end, as the audit tests reliance on the first.
         hosts = [item for item in searched[::-1] if item.split == "train" and item.label != lead.label]
@@ -154,7 +154,7 @@ def plant_nuisances(
         both = {"plain": plain, "marked": marked}
         arrays = {name: np.concatenate(list(shared_encoder(backbone).embed_all(some))) for name, some in both.items()}
         features = File.store(workspace, "planted.safetensors", safetensors.numpy.save(arrays))
-        found[str(len(found))] = Planted(label=lead.label, kind=lead.kind, copied=bool(lead.plant), features=features)
+        found.append(Planted(label=lead.label, kind=lead.kind, copied=bool(lead.plant), features=features))
     return Plantings(found=found)
 
 

@@ -134,6 +134,9 @@ def _files_in(value: Any) -> Iterator[File]:
     elif isinstance(value, BaseModel | dict):
         for part in dict(value).values():
             yield from _files_in(part)
+    elif isinstance(value, list):
+        for part in value:
+            yield from _files_in(part)
 
 
 def step(

@@ -55,7 +55,7 @@ def filter_text(
 ) -> Standing:
     proposed = raw.read(workspace, RawConcepts)
     pool = proposed.concepts
-    drops = filters.sparing_pinned(pool, filters.by_wording(pool, classes, params) | proposed.dropped)
+    drops = filters.by_wording(pool, classes, params) | proposed.dropped
     names = filters.survivors(pool, drops)
     plain = names + [words(label) for label in classes]
     prompts = [template.replace("{}", name) for name in names]

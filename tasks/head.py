@@ -83,15 +83,13 @@ def train_head(
     kept = [fate.concept for fate in filtered.read(workspace, FilteredConcepts).concepts if fate.kept]
     position = {name: j for j, name in enumerate(layer_concepts.read(workspace, list[str]))}
     concepts = read_layer(workspace, layer).select([position[c] for c in kept])
-    model, mask = (
-        ConceptBottleneck(**params.model_dump()),
-        np.array([np.isin(kept, barred.get(k, [])) for k in classes]),
-    )
+    model = ConceptBottleneck(**params.model_dump())
+    mask = np.array([np.isin(kept, barred.get(label, [])) for label in classes])
     with (
         labelled_rows(workspace, train, backbone.fingerprint, classes) as fitting,
         labelled_rows(workspace, val, backbone.fingerprint, classes) as held_out,
     ):
-        head = model.fit_head(*fitting, concepts, kept, held_out, mask if barred else None).head_
+        head = model.fit_head(*fitting, concepts, kept, held_out, mask).head_
         arrays = {"centre": concepts.centre, "projection": concepts.weight}
         bottleneck = Bottleneck(classes, kept, arrays | {"coef": head.coef_, "intercept": head.intercept_})
         accuracies = {

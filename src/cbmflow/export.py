@@ -31,7 +31,7 @@ class _WithConcepts(torch.nn.Module):
 
     def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         concepts = self.bottleneck.activations(self.network(pixels))
-        return concepts @ self.bottleneck.coef.T + self.bottleneck.intercept, concepts
+        return self.bottleneck.scores(concepts), concepts
 
 
 def check_destination(folder: Path) -> None:
@@ -55,9 +55,7 @@ def _pack(encoder: Encoder) -> tuple[EncoderSpec, bytes]:
     own = transforms.Compose([encoder.view, transforms.functional.to_pil_image, transforms.ToTensor()])
     preprocess = preprocessing.describe(own) | exact
     try:
-        if "resize" not in preprocess:
-            raise Untraceable("its preprocessing is more than a resize and a central crop")
-        data = packed.as_graphs({"features": encoder.network}, packed.trial_pixels(preprocessing.rebuilt(preprocess)))
+        data = packed.as_graphs({"features": encoder.network}, preprocess)
     except Untraceable as error:
         raise UserError(f"Cannot export {spec.name}: {error}. Use the model from its registry.") from None
     return replace(spec, filename=PACKED, sha256=files.sha256(data), preprocess=preprocess), data

@@ -14,6 +14,7 @@ from cbmflow.audit.measures import log_odds
 from cbmflow.data.decode import ImageSource
 from cbmflow.explain.settling import LEAST_R2, Explanation
 from cbmflow.method.bottleneck import Bottleneck, Decision
+from cbmflow.method.flips import smallest_flips
 from cbmflow.model import ConceptModel
 
 _MAPPED = 3
@@ -80,11 +81,8 @@ def _over_concepts(bottleneck: Bottleneck, z: np.ndarray, groups: list[list[str]
 
 def _what_if(bottleneck: Bottleneck, features: np.ndarray) -> dict[str, Any]:
     """What the page's sliders start from: the concepts of the leading classes, of the flips and of any override."""
-    z, (coef, intercept), flips = (
-        bottleneck.transform(features)[0].astype(float),
-        bottleneck.head(),
-        bottleneck.flips(features[0]),
-    )
+    z, (coef, intercept) = bottleneck.transform(features)[0].astype(float), bottleneck.head()
+    flips = smallest_flips(z, coef, intercept, bottleneck.classes, bottleneck.concepts)
     logits = coef @ z + intercept
     leading = coef[np.argsort(-logits, kind="stable")[: 1 + _RIVALS]]
     stakes = abs(leading[0] - leading[1]) * (1 + abs(z))
@@ -144,6 +142,17 @@ def explain_case(model: ConceptModel, groups: list[list[str]], image: ImageSourc
     if min(curves.deletion_gain, curves.insertion_gain) <= 0:
         data["lime"]["doubts"] = [*lime.doubts, "its order of the regions does no better than a random one"]
     return Case(data, decision, view, lime.segments)
+
+
+def intervention(model: ConceptModel, overrides: Mapping[str, float], view: np.ndarray) -> dict[str, Any]:
+    """What the overrides replace: the image's own activations, and the model's own answer."""
+    features = model.encoder.embed([view])
+    (own,), z = model.bottleneck.decide(features), model.bottleneck.transform(features)[0].tolist()
+    changes = [
+        {"concept": concept, "before": z[model.concepts.index(concept)], "after": value}
+        for concept, value in overrides.items()
+    ]
+    return {"changes": changes, "label_before": own.label, "probability_before": own.probability}
 
 
 def choose_examples(

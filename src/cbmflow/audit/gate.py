@@ -59,8 +59,9 @@ def judge(
 
 def rule(checks: list[Check], champion: int | None, params: PromotionParams) -> Ruling:
     """A hold comes before a failure, since what causes a hold also makes the comparison doubtful."""
+    checks = [check for check in checks if check.kind != "review"]  # they may be an earlier ruling's
     if params.review:
-        checks = [*checks, Check(kind="review", result="hold", message="promotion.review holds every model.")]
+        checks.append(Check(kind="review", result="hold", message="promotion.review holds every model."))
     results = {check.result for check in checks}
     telling = [check for check in checks if check.result in ("hold", "fail")]
     telling = telling or [check for check in checks if check.kind in ("first", "restored", "accuracy")]

@@ -38,7 +38,8 @@ class Suggestion:
 
 def score(z: np.ndarray, labels: np.ndarray, coef: np.ndarray, intercept: np.ndarray, edited: np.ndarray) -> Score:
     before, after = ((z @ weights.T + intercept).argmax(axis=1) == labels for weights in (coef, edited))
-    return Score(len(labels), int((after & ~before).sum()), int((before & ~after).sum()), measures.lead(after, before))
+    counts = len(labels), int((after & ~before).sum()), int((before & ~after).sum())
+    return Score(*counts, measures.lead_of(*counts))
 
 
 def _best(

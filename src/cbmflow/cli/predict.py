@@ -92,24 +92,17 @@ def explain(workspace: Workspace, image: Path, assignments: tuple[str, ...], mod
     name, params = printable(str(image)), workspace.params_file().params()
 
     from cbmflow.audit import performance
-    from cbmflow.audit.cases import explain_case
+    from cbmflow.audit.cases import explain_case, intervention
     from cbmflow.model import ConceptModel, read_groups
     from cbmflow.report.pages import case_page
     from cbmflow.report.text import what_if_lines
 
     with model_folder(workspace, model) as (folder, model_name):
         loaded, groups = ConceptModel.load(folder), read_groups(folder) or []
-    changed, intervention = ConceptModel(loaded.encoder, loaded.bottleneck.overridden(overrides)), None
-    if overrides:
-        features = loaded.encoder.embed([loaded.encoder.view(image)])
-        (own,), z = loaded.bottleneck.decide(features), loaded.bottleneck.transform(features)[0].tolist()
-        changes = [
-            {"concept": concept, "before": z[loaded.concepts.index(concept)], "after": value}
-            for concept, value in changed.bottleneck.overrides.items()
-        ]
-        intervention = {"changes": changes, "label_before": own.label, "probability_before": own.probability}
+    changed = ConceptModel(loaded.encoder, loaded.bottleneck.overridden(overrides))
     case = explain_case(changed, groups, image, params.audit.lime_samples, params.seed)
-    data = {"path": name, "truth": None, **case.data, "intervention": intervention}
+    made = intervention(loaded, changed.bottleneck.overrides, case.view) if overrides else None
+    data = {"path": name, "truth": None, **case.data, "intervention": made}
     rules = [asdict(rule) for rule in performance.rules(loaded.bottleneck, [""], [""])]
     page = case_page(data, rules, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
     folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))

@@ -60,14 +60,9 @@ def ask(llm: Llm, questions: Sequence[Question]) -> Iterator[tuple[Question, Rep
 
 
 def pool(answers: Iterable[tuple[Question, Reply]]) -> list[Concept]:
-    asked: dict[str, list[Question]] = {}
-    for question, reply in answers:
-        for concept in parse(reply):
-            asked.setdefault(concept, []).append(question)
-    return [
-        Concept(concept, sorted({q.kind for q in asked[concept]}), sorted({q.label for q in asked[concept]}))
-        for concept in sorted(asked)
-    ]
+    return merged(
+        Concept(text, [question.kind], [question.label]) for question, reply in answers for text in parse(reply)
+    )
 
 
 def merged(concepts: Iterable[Concept], classes: Sequence[str] = ()) -> list[Concept]:

@@ -77,6 +77,11 @@ def local_folder(model: str, root: Path) -> Path | None:
     return folder if (folder := root / Path(model).expanduser()).is_dir() else None
 
 
+def hub_commit(repo: str) -> str:
+    """The one that the hub's local cache has, which names its folder."""
+    return hub.weights_file(repo, ["config.json"]).parent.name
+
+
 def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
     import transformers
 
@@ -96,7 +101,7 @@ def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
     def transform(image: Any) -> torch.Tensor:
         return processor(image, return_tensors="pt")["pixel_values"][0]
 
-    commit = hub.weights_file(name, ["config.json"]).parent.name if not local_folder(model, root) else ""
+    commit = "" if local_folder(model, root) else hub_commit(model)
     return Opened(network if classifies else getattr(network, "vision_model", network), transform, classifies, commit)
 
 

@@ -7,7 +7,6 @@ from typing import Any
 
 import torch
 
-from cbmflow import hub
 from cbmflow.encoders import checkpoints, layers, libraries, packed, preprocessing
 from cbmflow.encoders.graph import Untraceable
 from cbmflow.encoders.layers import Place, Tapped
@@ -62,9 +61,8 @@ def local_files(params: BackboneParams, root: Path) -> list[str]:
     library, _, model = params.model.partition(":")
     folder = libraries.local_folder(model, root) if library == "hf" else None
     paths = [_checkpoint(params, root), *(sorted(folder.iterdir()) if folder else [])]
-    if library == "hf" and not folder:  # the cache's folder is named after the commit
-        return [hub.weights_file(model, ["config.json"]).parent.name, *(current_sha256(path) for path in paths if path)]
-    return [current_sha256(path) for path in paths if path and path.is_file()]
+    commit = [libraries.hub_commit(model)] if library == "hf" and not folder else []
+    return commit + [current_sha256(path) for path in paths if path and path.is_file()]
 
 
 @torch.no_grad()
@@ -116,9 +114,7 @@ def pack(params: BackboneParams, root: Path, classes: int) -> tuple[EncoderSpec,
     prepared, (library, _, model) = prepare(params, root, classes), params.model.partition(":")
     features = prepared.parts["features"]
     try:
-        if "resize" not in prepared.preprocess:
-            raise Untraceable("its preprocessing is more than a resize and a central crop")
-        data = packed.as_graphs(dict(prepared.parts), prepared.pixels)
+        data = packed.as_graphs(prepared.parts, prepared.preprocess)
     except Untraceable as error:
         if library != "python":
             raise UserError(

@@ -6,6 +6,7 @@ that cannot be traced, it has the place to read in what the user's factory build
 
 import json
 from collections import defaultdict
+from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
 from typing import Any
@@ -55,8 +56,11 @@ def trial_pixels(transform: preprocessing.Transform) -> torch.Tensor:
     return torch.stack([transform(image) for image in preprocessing.trial_images()[:3]])
 
 
-def as_graphs(parts: dict[str, torch.nn.Module], pixels: torch.Tensor) -> bytes:
+def as_graphs(parts: Mapping[str, torch.nn.Module], preprocess: dict[str, Any]) -> bytes:
     """`parts` are the ``features`` and perhaps the ``classifier``. Raises Untraceable."""
+    if "resize" not in preprocess:
+        raise Untraceable("its preprocessing is more than a resize and a central crop")
+    pixels = trial_pixels(preprocessing.rebuilt(preprocess))
     tensors: dict[str, torch.Tensor] = {}
     graphs = {name: trace(part, pixels, tensors) for name, part in parts.items()}
     return safetensors.torch.save(tensors, {"cbmflow": json.dumps({"graphs": graphs})})

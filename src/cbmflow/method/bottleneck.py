@@ -90,8 +90,11 @@ class Bottleneck(torch.nn.Module):
             self.transform(features[None])[0].astype(float), *self.head(), self.classes, self.concepts
         )
 
+    def scores(self, activations: torch.Tensor) -> torch.Tensor:
+        return activations @ self.coef.T + self.intercept
+
     def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.activations(features) @ self.coef.T + self.intercept
+        return self.scores(self.activations(features))
 
     def transform(self, features: np.ndarray) -> np.ndarray:
         """`activations`, for an array."""
@@ -103,7 +106,7 @@ class Bottleneck(torch.nn.Module):
     def decide(self, features: np.ndarray, top: int | None = None) -> list[Decision]:
         """One decision a row, listing the `top` contributions, or every non-zero one."""
         z = self.activations(torch.tensor(features, device=self.coef.device))
-        scores = z @ self.coef.T + self.intercept
+        scores = self.scores(z)
         best = scores.argmax(dim=1)
         parts = (part.cpu().double().numpy() for part in (z, scores, self.coef[best], self.intercept[best]))
         decisions = []

@@ -13,7 +13,7 @@ from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset
 from cbmflow.edits import Edit
 from cbmflow.encoders.image import Encoder, shared_encoder
-from cbmflow.encoders.packed import MissingBackbone
+from cbmflow.encoders.packed import MissingBackbone, offered
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import check_format
 from cbmflow.matrices import spans
@@ -70,7 +70,7 @@ class Shelf:
             return shared_encoder(spec)
         except MissingBackbone:
             with self.registry.download(self._packed_in[spec.sha256]) as folder:
-                return shared_encoder(read_folder(folder)[0])
+                return shared_encoder(offered(spec, folder))
 
     def features(self, spec: EncoderSpec, hashes: Sequence[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         """From the store, and for what it lacks, from the images."""
