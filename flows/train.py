@@ -17,6 +17,7 @@ from cbmflow.flows.release import Candidate, release
 from cbmflow.flows.watching import show, watched
 from cbmflow.logs import log
 from cbmflow.stores import edit_log, garbage, recipes
+from cbmflow.stores.database import Database
 from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.registry import Registry
 from cbmflow.stores.workspace import Workspace
@@ -67,6 +68,7 @@ def _attempt(workspace: Workspace, source: Source, tasks: Journal) -> State:
 
 
 def _take_in(workspace: Workspace, inputs: Inputs) -> Ingested:
+    Database(workspace).forget_recoloured()
     if not inputs.listing:
         return adopt_snapshot(workspace, workspace.snapshot.stamp())
     for name in inputs.listing.empty:

@@ -32,6 +32,7 @@ _LIBRARIES = (
     "open_clip_torch",
     "openvino",
     "pillow",
+    "pillow-heif",
     "scikit-image",
     "scipy",
     "timm",

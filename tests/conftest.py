@@ -1,4 +1,5 @@
 import copy
+import io
 import json
 import os
 import shutil
@@ -91,6 +92,12 @@ class Cli:
 
     def read(self, path):
         return json.loads((self.root / path).read_bytes())
+
+
+def saved(image, kind="PNG", **options):
+    out = io.BytesIO()
+    image.save(out, kind, **options)
+    return out.getvalue()
 
 
 def add_images(photos, per_class, seed=100):

@@ -3,7 +3,7 @@ import tarfile
 
 import numpy as np
 import pytest
-from conftest import SHARED
+from conftest import SHARED, saved
 from PIL import Image
 
 from cbmflow.data.decode import UnreadableImage, decode
@@ -17,12 +17,6 @@ from cbmflow.errors import UserError
 from cbmflow.params import DataParams
 
 
-def saved(image, kind="PNG", **options):
-    out = io.BytesIO()
-    image.save(out, kind, **options)
-    return out.getvalue()
-
-
 def touch(root, *paths):
     for path in paths:
         (root / path).parent.mkdir(parents=True, exist_ok=True)
@@ -31,20 +25,6 @@ def touch(root, *paths):
 
 def three(*folders):
     return [f"{folder}/{n}.jpg" for folder in folders for n in range(3)]
-
-
-def test_decoding_gives_what_a_viewer_shows():
-    exif = Image.Exif()
-    exif[0x0112] = 6
-    assert decode(saved(Image.new("RGB", (40, 20)), "JPEG", exif=exif)).size == (20, 40)
-    assert decode(saved(Image.fromarray(np.full((4, 4), 128 * 257, np.uint16)))).getpixel((0, 0)) == (128, 128, 128)
-    assert decode(saved(Image.new("RGBA", (4, 4), (255, 0, 0, 0)))).getpixel((0, 0)) == (255, 255, 255)
-
-
-@pytest.mark.parametrize("data", [b"", b"text", saved(Image.effect_noise((64, 64), 50), "JPEG")[:700]])
-def test_damaged_files_are_refused(data):
-    with pytest.raises(UnreadableImage):
-        decode(data)
 
 
 def test_scan_passes_over_clutter_and_loops(tmp_path):

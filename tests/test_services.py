@@ -122,5 +122,5 @@ def test_a_bad_request_is_told_why(client, monkeypatch):
     assert client.post("/invocations", content="{", headers={"Content-Type": "application/json"}).status_code == 400
     assert client.post("/invocations", content="x").status_code == 415
     assert client.get("/ping", headers={"Host": "example.com"}).status_code == 400
-    monkeypatch.setattr(serving, "MAX_REQUEST_BYTES", 10)
+    monkeypatch.setattr("cbmflow.limits.REQUEST_BYTES", 10)
     assert client.post("/invocations", json={"inputs": ["x" * 10]}).status_code == 413

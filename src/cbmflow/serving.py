@@ -19,11 +19,11 @@ from starlette.requests import Request
 from starlette.responses import JSONResponse, PlainTextResponse, Response
 from starlette.routing import Route
 
+from cbmflow import limits
 from cbmflow.data.decode import UnreadableImage
 from cbmflow.errors import UserError
 from cbmflow.model import ConceptModel
 
-MAX_REQUEST_BYTES = 128 * 2**20
 _LAYOUTS = ("inputs", "instances", "dataframe_split", "dataframe_records")
 _EXAMPLE = 'Send image files in base64, in one column, as in {"inputs": ["/9j/4AAQ..."]}.'
 
@@ -84,7 +84,7 @@ def _predictions(kind: str, body: bytes, current: Current) -> list[dict[str, Any
         except (binascii.Error, ValueError):
             raise UserError(f"Image {number} is not base64. {_EXAMPLE}") from None
         except UnreadableImage as error:
-            raise UnreadableImage(f"image {number}", error.reason) from None
+            raise UnreadableImage(f"image {number}", error.reason, error.fix) from None
 
     decisions = model.decide((image(number, cell) for number, cell in enumerate(cells, 1)), top)
     return [{**asdict(decision), "version": version} for decision in decisions]
@@ -94,18 +94,27 @@ def _refusal(status: int, message: str) -> Response:
     return JSONResponse({"error_code": "BAD_REQUEST", "message": message}, status)
 
 
+async def _body(request: Request) -> bytes | None:
+    """None if it is too large."""
+    if int(request.headers.get("content-length", 0)) > limits.REQUEST_BYTES:
+        return None
+    body = bytearray()
+    async for chunk in request.stream():
+        body += chunk
+        if len(body) > limits.REQUEST_BYTES:
+            return None
+    return bytes(body)
+
+
 def application(current: Current) -> Starlette:
     async def invocations(request: Request) -> Response:
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind not in _READERS:
             return _refusal(415, f"Set Content-Type to {' or '.join(_READERS)}. {_EXAMPLE}")
-        body = bytearray()
-        async for chunk in request.stream():
-            body += chunk
-            if len(body) > MAX_REQUEST_BYTES:
-                return _refusal(413, f"The request is over {MAX_REQUEST_BYTES >> 20} MB. Send fewer images at a time.")
+        if (body := await _body(request)) is None:
+            return _refusal(413, f"The request is over {limits.size(limits.REQUEST_BYTES)}. Send fewer images at a time.")
         try:
-            return JSONResponse({"predictions": await run_in_threadpool(_predictions, kind, bytes(body), current)})
+            return JSONResponse({"predictions": await run_in_threadpool(_predictions, kind, body, current)})
         except UserError as error:
             return _refusal(400, str(error))
 

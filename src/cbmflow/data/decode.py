@@ -1,49 +1,124 @@
-"""The one path from a file to pixels, shared by training, prediction and the report."""
+"""The one path from a file to pixels, shared by training, prediction, serving and the report."""
 
 import io
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+import pillow_heif
+from PIL import ExifTags, Image, UnidentifiedImageError
 
+from cbmflow import limits
+from cbmflow.data.colour import to_srgb
 from cbmflow.errors import UserError
 
-FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "PPM")
+FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
+_UPRIGHT = {
+    2: Image.Transpose.FLIP_LEFT_RIGHT,
+    3: Image.Transpose.ROTATE_180,
+    4: Image.Transpose.FLIP_TOP_BOTTOM,
+    5: Image.Transpose.TRANSPOSE,
+    6: Image.Transpose.ROTATE_270,
+    7: Image.Transpose.TRANSVERSE,
+    8: Image.Transpose.ROTATE_90,
+}
+_TOO_LARGE = f"it has over {limits.PIXELS // 10**6} million pixels"
 
 ImageSource = str | Path | bytes | Image.Image
 
+pillow_heif.register_heif_opener()
+# Pillow warns from its limit and refuses from twice that, which is less than some phones take.
+Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, limits.PIXELS // 2)
+warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+
 
 class UnreadableImage(UserError):
-    def __init__(self, name: str, reason: str) -> None:
-        super().__init__(f"Cannot read {name}: {reason}. Give a whole image, such as a JPEG or PNG file.")
-        self.reason = reason
+    def __init__(self, name: str, reason: str, fix: str = "Give a whole image, such as a JPEG or PNG file.") -> None:
+        super().__init__(f"Cannot read {name}: {reason}. {fix}")
+        self.reason, self.fix = reason, fix
 
 
 def decode(source: ImageSource, least_side: float = 0) -> Image.Image:
-    """Return the RGB image that a viewer shows: upright, 16 bits scaled to 8, transparency over white.
+    """Return the sRGB image that a viewer shows: upright, 16 bits scaled to 8, transparency over white.
 
     Given `least_side`, a JPEG file is decoded at a half, a quarter or an eighth of its size, if it stays that large.
     """
+    with _opened(source) as image:
+        if least_side and image is not source:
+            image.draft(None, (round(least_side),) * 2)
+        return _as_shown(image)
+
+
+def is_recoloured(path: Path) -> bool:
+    """Whether the file has a colour profile that changes its pixels."""
+    with suppress(UnreadableImage), _opened(path) as image:
+        return to_srgb(image) is not None
+    return False
+
+
+@contextmanager
+def _opened(source: ImageSource) -> Iterator[Image.Image]:
     name = str(source) if isinstance(source, str | Path) else "the image"
     try:
         if isinstance(source, Image.Image):
-            return _as_shown(source)
-        with Image.open(io.BytesIO(source) if isinstance(source, bytes) else source, formats=FORMATS) as image:
-            if least_side:
-                image.draft(None, (round(least_side),) * 2)
-            return _as_shown(image)
+            yield _within_limits(source, name)
+            return
+        # Not by name: Pillow would map a plain TIFF into memory, and scramble one that lies on its side.
+        with io.BytesIO(source) if isinstance(source, bytes) else Path(source).open("rb") as file:
+            if not (length := file.seek(0, io.SEEK_END)):
+                raise UnreadableImage(name, "the file is empty")
+            if length > limits.IMAGE_BYTES:
+                raise UnreadableImage(name, f"larger than {limits.size(limits.IMAGE_BYTES)}", "Scale it down.")
+            with Image.open(file, formats=FORMATS) as image:
+                yield _within_limits(image, name)
+    except (UnreadableImage, MemoryError):
+        raise
+    except Image.DecompressionBombError:
+        raise UnreadableImage(name, _TOO_LARGE, "Scale it down.") from None
     except UnidentifiedImageError:
         raise UnreadableImage(name, "not an image in a supported format") from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
-        raise UnreadableImage(name, getattr(error, "strerror", None) or str(error).rstrip(".")) from None
+        raise UnreadableImage(name, getattr(error, "strerror", None) or str(error).strip().rstrip(".")) from None
+
+
+def _within_limits(image: Image.Image, name: str) -> Image.Image:
+    if image.width * image.height > limits.PIXELS:
+        raise UnreadableImage(name, _TOO_LARGE, "Scale it down.")
+    if max(image.size) > limits.ELONGATION * min(image.size):
+        raise UnreadableImage(name, f"one side is over {limits.ELONGATION} times the other", "Crop it.")
+    return image
 
 
 def _as_shown(image: Image.Image) -> Image.Image:
-    image = ImageOps.exif_transpose(image)
-    if image.mode.startswith("I"):
-        image = Image.fromarray((np.asarray(image) / 257).round().clip(0, 255).astype(np.uint8))
-    elif image.mode == "F":
-        raise ValueError("floating-point pixels have no fixed range; save it with 8 or 16 bits")
+    image.load()
+    transform, turn, alpha = to_srgb(image), _turn(image), None
+    if image.mode[0] in "IF":
+        image = _eight_bits(image)
     if image.has_transparency_data:
-        image = Image.alpha_composite(Image.new("RGBA", image.size, "white"), image.convert("RGBA"))
-    return image.convert("RGB")
+        image = image.convert("RGBA")
+        alpha = image.getchannel("A")
+    shown = transform.apply(image.convert(transform.input_mode)) if transform else image.convert("RGB")
+    if alpha:
+        shown.putalpha(alpha)
+        shown = Image.alpha_composite(Image.new("RGBA", shown.size, "white"), shown).convert("RGB")
+    shown.info = {}  # so that decoding it again changes nothing
+    return shown if turn is None else shown.transpose(turn)
+
+
+def _turn(image: Image.Image) -> Image.Transpose | None:
+    """``ImageOps.exif_transpose`` also writes the other tags back, and fails on many a camera's."""
+    with suppress(Exception):  # a viewer shows a photo whose EXIF is damaged
+        return _UPRIGHT.get(image.getexif().get(ExifTags.Base.Orientation, 1))
+    return None
+
+
+def _eight_bits(image: Image.Image) -> Image.Image:
+    levels = np.asarray(image)
+    if image.mode == "F" or levels.min() < 0 or levels.max() >= 2**16:
+        raise ValueError("signed, 32-bit and floating-point pixels have no fixed range; save it with 8 or 16 bits")
+    scaled = (np.arange(2**16) / 257).round().astype(np.uint8)[levels]
+    if (clear := image.info.get("transparency")) is not None:
+        scaled[levels == clear] = 255
+    return Image.fromarray(scaled)

@@ -11,6 +11,7 @@ from typing import Any
 
 import numpy as np
 import torch
+from platformdirs import user_cache_path
 
 from cbmflow import files
 from cbmflow.logs import log
@@ -29,7 +30,7 @@ def has_bf16() -> bool:
 
 
 def cache_folder() -> Path:
-    return Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache") / "cbmflow" / "compiled"
+    return user_cache_path("cbmflow") / "compiled"
 
 
 class CpuRuntime:

@@ -23,6 +23,8 @@ COMPILE_FROM_IMAGES = 200_000
 _FEW = 4
 _LONE_CALLS = 2
 """A program that has asked about a few images this often will go on, and repay the seconds of compiling."""
+_QUEUED_PIXELS = 4_000_000
+"""Larger images do not wait their turn decoded, as two batches of them could fill the memory."""
 _DECODERS = min(8, os.cpu_count() or 1)
 
 
@@ -146,13 +148,21 @@ class Encoder(torch.nn.Module):
     def embed_all(self, sources: Iterable[ImageSource]) -> Iterator[np.ndarray]:
         """Features a batch at a time. The next batch is decoded while the network works on this one."""
         size, first = self.runtime().batch_size, True
-        # The caller may close or move on a PIL image once it has been asked for the next.
-        sources = (decode(source) if isinstance(source, Image.Image) else source for source in sources)
-        pool = ThreadPoolExecutor(_DECODERS)
+        pool, sources = ThreadPoolExecutor(_DECODERS), iter(sources)
         waiting: deque[Future[np.ndarray]] = deque()
+
+        def viewed(source: ImageSource) -> Future[np.ndarray]:
+            if not isinstance(source, Image.Image):
+                return pool.submit(self.view, source)
+            # The caller may close or move on a PIL image once it has been asked for the next.
+            view = pool.submit(self._crop, decode(source))
+            if source.width * source.height > _QUEUED_PIXELS:
+                view.result()
+            return view
+
         try:
             while True:
-                waiting.extend(pool.submit(self.view, source) for source in islice(sources, 2 * size - len(waiting)))
+                waiting.extend(map(viewed, islice(sources, 2 * size - len(waiting))))
                 if not waiting:
                     return
                 if len(waiting) <= _FEW and first:

@@ -17,6 +17,7 @@ import pyarrow.parquet as pq
 
 from cbmflow import files
 from cbmflow.concepts.questions import Reply
+from cbmflow.data.decode import is_recoloured
 from cbmflow.errors import CbmflowError, check_format
 from cbmflow.stores.spool import Spool
 from cbmflow.stores.workspace import Workspace
@@ -31,7 +32,7 @@ _READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
-INSERT INTO meta VALUES ('format', '{FORMAT}');
+INSERT INTO meta VALUES ('format', '{FORMAT}'), ('colour_profiles', 'applied');
 CREATE TABLE embeddings (sha256 TEXT, encoder TEXT, vector FLOAT[], PRIMARY KEY (sha256, encoder));
 CREATE TABLE answers (key TEXT PRIMARY KEY, text TEXT, cut_off BOOLEAN);
 CREATE TABLE images (path TEXT, label TEXT, sha256 TEXT, split TEXT, "group" TEXT);
@@ -60,7 +61,7 @@ class Database:
     """
 
     def __init__(self, workspace: Workspace) -> None:
-        self.path, self.pending = workspace.store, workspace.pending
+        self.path, self.pending, self._snapshot = workspace.store, workspace.pending, workspace.snapshot
         self._log = self.path.with_suffix(".duckdb.wal")
         if not self.path.exists():
             with self._replacement() as fresh, duckdb.connect(fresh) as connection:
@@ -130,6 +131,18 @@ class Database:
                     connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
         for path in shards:
             path.unlink()
+
+    def forget_recoloured(self) -> None:
+        """Migrate a store from before colour profiles were applied: drop the embeddings that would now differ."""
+        if self._meta("colour_profiles"):
+            return
+        self.load_shards()
+        with self._changing() as connection:
+            embedded = connection.sql("SELECT DISTINCT sha256 FROM embeddings").fetchall()
+            changed = [sha256 for (sha256,) in embedded if is_recoloured(self._snapshot.file(sha256))]
+            connection.register("changed", pa.table({"sha256": pa.array(changed, pa.string())}))
+            connection.execute("DELETE FROM embeddings WHERE sha256 IN (FROM changed)")
+            connection.execute("INSERT INTO meta VALUES ('colour_profiles', 'applied')")
 
     def has_any(self, encoder: str) -> bool:
         with self._open() as connection:

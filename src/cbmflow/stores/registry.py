@@ -46,6 +46,8 @@ _REQUIREMENTS = (
     "huggingface_hub",
     "safetensors",
     "pillow",
+    "pillow-heif",
+    "platformdirs",
     "pydantic",
     "scipy",
 )
