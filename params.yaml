@@ -2,7 +2,12 @@ seed: 0
 runner: local
 data:
   path:
+  folder:
+  image:
   label:
+  group:
+  names:
+  max_skipped: 0.2
   val: 0.15
   test: 0.15
   copies: similar

@@ -61,7 +61,7 @@ def audit_of(root: Path, files: dict[str, bytes], seed: int) -> dict[str, Any]:
         (root / "photos" / path).write_bytes(photo)
     (root / "concepts.txt").write_text(CONCEPTS.replace(",", "\n"))
     settings = ["concepts.file=concepts.txt", "audit.examples=0", "audit.controls=false", "audit.photos=false"]
-    outcome = launch.run(Workspace.at(root), root / "photos", [*settings, f"seed={seed}"])
+    outcome = launch.run(Workspace.at(root), str(root / "photos"), [*settings, f"seed={seed}"])
     return json.loads(outcome.report.with_suffix(".json").read_bytes())
 
 

@@ -3,7 +3,6 @@
 import shutil
 from contextlib import ExitStack
 from dataclasses import replace
-from pathlib import Path
 
 from prefect import flow
 from prefect.states import Completed, State
@@ -11,9 +10,10 @@ from prefect.states import Completed, State
 from cbmflow import files
 from cbmflow.audit.edits import records
 from cbmflow.audit.lineage import Lineage
-from cbmflow.data.dataset import Dataset
 from cbmflow.data.incoming import list_incoming
+from cbmflow.data.listing import Listing
 from cbmflow.data.snapshot import ImageFiles, Snapshot
+from cbmflow.data.sources import opened
 from cbmflow.errors import UserError
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.examine import examine, write_report
@@ -31,19 +31,29 @@ _ARTIFACT = "cbmflow-audit"
 
 
 @flow(name="cbmflow-audit", persist_result=False, result_serializer="json")
-def audit(root: str, data: str | None = None, model: str = "champion", photos: bool = True) -> State:
-    """The state's name is the verdict."""
+def audit(
+    root: str, data: str | None = None, model: str = "champion", photos: bool = True, download: bool = True
+) -> State:
+    """The state's name is the verdict. `download` is as for the training flow."""
     workspace = Workspace.at(root)
     # Copies, as the files may change meanwhile. They are no data version, so they stay out of the snapshot.
     incoming = Snapshot(workspace.cache / "incoming")
     with watched(workspace, _ARTIFACT), ExitStack() as stack:
         stack.callback(shutil.rmtree, incoming.root, ignore_errors=True)
+        stack.callback(files.remove, workspace.unpacked("audit").home)
         params = workspace.params_file().params()
         params = params.model_copy(
             update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
         )
         recalled, cluster = recall(workspace, params, model), stack.enter_context(cluster_for(params))
-        outcome = _audit(workspace, params, recalled, Path(data) if data else None, incoming, cluster)
+        listing = None
+        if data:
+            with opened(workspace.origin_of(data), params.data, workspace.unpacked("audit"), download) as (
+                path,
+                within,
+            ):
+                listing = list_incoming(path, params.data, within)
+        outcome = _audit(workspace, params, recalled, listing, incoming, cluster)
         show(_ARTIFACT, outcome.summary())
     return Completed(name=outcome.verdict.level.capitalize(), message=outcome.verdict.headline, data=outcome)
 
@@ -52,17 +62,16 @@ def _audit(
     workspace: Workspace,
     params: Params,
     recalled: Recalled,
-    data: Path | None,
+    data: Listing | None,
     incoming: Snapshot,
     cluster: Cluster | None,
 ) -> AuditOutcome:
     subject, arrival, digest = recalled.subject, None, None
     dataset, held = training_data(workspace, recalled)
     if data:
-        listing = list_incoming(data, params.data.label)
-        arrived, unknown = take_in(workspace, listing, subject.classes, incoming, params.data)
+        arrived, unknown = take_in(workspace, data, subject.classes, incoming, params.data)
         used = [item for item in dataset.images if item.split != "test"] if dataset else []
-        dataset = Dataset(images=used + arrived.images, skipped=arrived.skipped)
+        dataset = arrived.model_copy(update={"images": used + arrived.images})
         arrival, digest = replace(recalled.arrival, unknown=unknown), files.digest(arrived.images)[:32]
     elif dataset is None:
         raise UserError(

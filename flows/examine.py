@@ -8,6 +8,7 @@ import numpy as np
 from cbmflow.audit.cases import choose_examples
 from cbmflow.audit.lineage import Lineage
 from cbmflow.audit.summary import Arrival, Training
+from cbmflow.concepts.names import meaningless
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
 from cbmflow.files import json_bytes
@@ -107,7 +108,7 @@ def examine(
         predictions=predictions,
         baselines=subject.baselines,
         zero_shot=prompts.zero_shot,
-        zero_shot_images=len(sampled) * labelled,
+        zero_shot_images=len(sampled) * (labelled and 2 * len(meaningless(subject.classes)) <= len(subject.classes)),
         shortcuts=shortcuts,
         labels=checks.check_labels(workspace, manifest, new, subject.classes, backbone, judge),
         copies=checks.check_copies(workspace, manifest, new, backbone),

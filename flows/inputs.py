@@ -6,11 +6,15 @@ from pathlib import Path
 from typing import Literal
 
 from cbmflow.concepts import conceptnet, filters
-from cbmflow.concepts.sources import Concept, matching, read_file
+from cbmflow.concepts.lists import matching, read_file
+from cbmflow.concepts.names import check_meaningful
+from cbmflow.concepts.sources import Concept
 from cbmflow.data.dataset import Dataset
+from cbmflow.data.download import is_url
 from cbmflow.data.listing import Listing
 from cbmflow.data.sample import draw_sample
-from cbmflow.data.sources import list_data
+from cbmflow.data.sources import list_data, opened
+from cbmflow.data.unpacked import is_packed
 from cbmflow.edits import in_force
 from cbmflow.errors import UserError
 from cbmflow.params import Params, ParamsFile, flatten
@@ -46,24 +50,27 @@ def assigned_keys(assignments: Sequence[str]) -> set[str]:
     return {assignment.partition("=")[0].strip() for assignment in assignments}
 
 
-def settings(workspace: Workspace, data: Path | None, assignments: Sequence[str]) -> ParamsFile:
+def settings(workspace: Workspace, data: str | None, assignments: Sequence[str]) -> ParamsFile:
     """The workspace's settings with those of a command line applied, not yet saved."""
     file = workspace.params_file()
     file.assign(assignments)
     # A path on the command line is meant from the current folder; in params.yaml it is read from the workspace.
     for key in assigned_keys(assignments) & {
         "data.path",
+        "data.names",
         "concepts.file",
         "concepts.conceptnet",
         "backbone.checkpoint",
     }:
-        if (value := file.params().flat()[key]) and (Path(value).exists() or not workspace.path_of(value).exists()):
+        if (value := file.params().flat()[key]) and key == "data.path" and is_url(value):
+            file.set(key, workspace.data_setting(value))
+        elif value and (Path(value).exists() or not workspace.path_of(value).exists()):
             file.set(key, workspace.setting_for(Path(value)))
     library, _, model = file.params().backbone.model.partition(":")
     if "backbone.model" in assigned_keys(assignments) and library in ("hf", "cbmflow") and Path(model).is_dir():
         file.set("backbone.model", f"{library}:{workspace.setting_for(Path(model))}")
     if data is not None:
-        file.set("data.path", workspace.setting_for(data))
+        file.set("data.path", workspace.data_setting(data))
     return file
 
 
@@ -71,6 +78,7 @@ def source_for(workspace: Workspace, params: Params) -> Source:
     """Only a clone that has never had the data folder goes without it. Anywhere else, its absence is a failure."""
     if (
         not params.data.path
+        or is_url(params.data.path)
         or workspace.path_of(params.data.path).exists()
         or not (workspace.root / "dvc.lock").exists()
     ):
@@ -106,8 +114,30 @@ def _listed(workspace: Workspace, params: Params) -> list[Concept] | None:
     return read_file(workspace.path_of(params.concepts.file)) if params.concepts.file else None
 
 
-def gather(workspace: Workspace, params: Params, source: Source = "live") -> Inputs:
-    """List the data and read the concept file. The workspace is made only once the user's data has passed."""
+def check(workspace: Workspace, params: Params, source: Source = "live", typed: Sequence[str] = ()) -> Inputs:
+    """`gather`, for a caller that does not hold the lock. A whole address may be among the words that were `typed`."""
+    origin = workspace.origin_of(params.data.path) if params.data.path and source == "live" else None
+    if not origin or not is_packed(origin):
+        return gather(workspace, params, source)
+    whole = (url for url in typed if is_url(url) and workspace.data_setting(url) == origin)
+    with workspace.locked():
+        workspace.unpacked("training").update(next(whole, origin))
+        return gather(workspace, params, source)
+
+
+def check_names(workspace: Workspace, inputs: Inputs) -> None:
+    concepts = inputs.params.concepts
+    if inputs.asks_llm or (not inputs.recorded_pool and (concepts.conceptnet or concepts.second_round)):
+        check_meaningful(inputs.classes, set(workspace.class_names(inputs.params.data).values()))
+
+
+def gather(workspace: Workspace, params: Params, source: Source = "live", ask: bool = False) -> Inputs:
+    """List the data and read the concept file. The workspace is made only once the user's data has passed.
+
+    With `ask`, the server of an archive is asked whether it has a newer one.
+    """
+    for setting in filter(None, (params.data.path, params.schedule.audit_data)):
+        workspace.origin_of(setting)  # all settings are recorded, also one that this run does not use
     if source != "live":
         return _from_snapshot(workspace, params, source)
     concepts = _listed(workspace, params)
@@ -121,9 +151,10 @@ def gather(workspace: Workspace, params: Params, source: Source = "live") -> Inp
         workspace.create()
         listing = list_data(_sample(workspace))
     else:
-        data = workspace.path_of(params.data.path)
-        workspace.check_apart_from(data)
-        listing = list_data(data, params.data.label)
+        origin, names = workspace.origin_of(params.data.path), workspace.class_names(params.data)
+        workspace.check_apart_from(origin)
+        with opened(origin, params.data, workspace.unpacked("training"), ask) as (root, within):
+            listing = list_data(root, params.data, names, within)
     edits = edit_log.read(workspace.root)
     if concepts and not (params.concepts.conceptnet or params.concepts.with_llm or in_force(edits, "add", "pin")):
         filters.survivors(concepts, filters.by_wording(concepts, listing.classes, params.filters))

@@ -14,13 +14,15 @@ from typing import TYPE_CHECKING, Any
 from cbmflow import files
 from cbmflow.concepts import remote
 from cbmflow.data.decode import decode
+from cbmflow.data.download import is_url, public
 from cbmflow.data.incoming import list_incoming
 from cbmflow.data.listing import printable
+from cbmflow.data.unpacked import is_packed
 from cbmflow.edits import Act
 from cbmflow.encoders.spec import resolve
 from cbmflow.errors import UserError
 from cbmflow.flows import server, webhook
-from cbmflow.flows.inputs import Inputs, Source, assigned_keys, gather, settings, source_for
+from cbmflow.flows.inputs import Inputs, Source, assigned_keys, check, check_names, settings, source_for
 from cbmflow.logs import log
 from cbmflow.params import Params, ParamsFile
 from cbmflow.stores import git
@@ -35,21 +37,26 @@ _LONGEST_REASON = 2000
 """MLflow limits the length of the tag that holds it."""
 
 
-def init(workspace: Workspace, data: Path | None) -> None:
-    file = settings(workspace, data, [])
-    gather(workspace, file.params())
+def _typed(data: str | None, assignments: Sequence[str]) -> list[str]:
+    return [data or "", *(assignment.partition("=")[2].strip() for assignment in assignments)]
+
+
+def init(workspace: Workspace, data: str | None, assignments: Sequence[str]) -> None:
+    file = settings(workspace, data, assignments)
+    check(workspace, file.params(), typed=_typed(data, assignments))
     with workspace.locked():
         files.write(file.path, file.render())
         workspace.commit("Set up the cbmflow workspace")
 
 
 def run(
-    workspace: Workspace, data: Path | None = None, assignments: Sequence[str] = (), snapshot: bool = False
+    workspace: Workspace, data: str | None = None, assignments: Sequence[str] = (), snapshot: bool = False
 ) -> Outcome:
     with webhook.posting_failure(workspace, "run"):
         file, assigned = settings(workspace, data, assignments), assigned_keys(assignments)
         source = _source(workspace, file.params(), assigned | ({"data.path"} if data else set()), snapshot)
-        inputs = gather(workspace, file.params(), source)
+        inputs = check(workspace, file.params(), source, _typed(data, assignments))
+        check_names(workspace, inputs)
         with _serving(workspace) as embedded:
             _try_llm(workspace, inputs, "llm.model" in assigned)
             if data or assignments or not file.path.exists():
@@ -64,7 +71,7 @@ def run(
 
             from cbmflow.flows.train import train
 
-            return _call(workspace, embedded, train, source)
+            return _call(workspace, embedded, train, source, False)
 
 
 def _source(workspace: Workspace, params: Params, assigned: set[str], snapshot: bool) -> Source:
@@ -85,7 +92,7 @@ def rebuild(workspace: Workspace, recipe: Recipe, folder: Path, remote_name: str
     target = Workspace.at(folder)
     if target.root.exists() and (not target.root.is_dir() or any(target.root.iterdir())):
         raise UserError(f"{target.root} is not empty. Name a new folder to rebuild the version in.")
-    if data := workspace.params_file().params().data.path:
+    if (data := workspace.params_file().params().data.path) and not is_url(data):
         target.check_apart_from(workspace.path_of(data))
     recipes.restore(workspace, recipe, remote_name, target)
     file = target.params_file()
@@ -120,27 +127,32 @@ def _bring_backbone(workspace: Workspace, recipe: Recipe, target: Workspace, fil
         file.set("backbone.checkpoint", str(workspace.path_of(params.backbone.checkpoint)))
 
 
-def audit(workspace: Workspace, data: Path | None, model: str, photos: bool) -> AuditOutcome:
+def audit(workspace: Workspace, data: str | None, model: str, photos: bool) -> AuditOutcome:
     file = workspace.params_file()
     params = file.params()
     if not as_model_folder(model):
         workspace.require()
     elif not data:
         raise UserError("A model folder has no test split. Give images to audit it on, as in: cbmflow audit photos")
-    if data:
-        data = data.expanduser().resolve()
-        list_incoming(data, params.data.label)
+    origin = data and (data if is_url(data) else Path(data).expanduser().resolve())
+    if isinstance(origin, Path) and not is_packed(origin):
+        list_incoming(origin, params.data)
     with ExitStack() as stack:
         if not workspace.exists:  # only the settings and the report are kept
+            if params.data.names:
+                file.set("data.names", str(workspace.path_of(params.data.names)))
             workspace = Workspace(Path(tempfile.mkdtemp(prefix="cbmflow-")))
             files.write(workspace.params_file().path, file.render())
             stack.callback(shutil.rmtree, workspace.private, ignore_errors=True)
-        elif data:
-            workspace.check_apart_from(data)
+        elif origin:
+            workspace.check_apart_from(origin)
         embedded = stack.enter_context(_serving(workspace))
+        if origin and is_packed(origin):  # here, as Prefect records a flow's arguments
+            workspace.unpacked("audit").update(origin)
         from cbmflow.flows.audit import audit
 
-        return _call(workspace, embedded, audit, data and str(data), model, photos)
+        named = public(origin) if origin and isinstance(origin, str) else origin and str(origin)
+        return _call(workspace, embedded, audit, named, model, photos, False)
 
 
 def edit(

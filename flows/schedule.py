@@ -12,9 +12,10 @@ from uuid import UUID, uuid4
 from filelock import FileLock, Timeout
 
 from cbmflow import files
+from cbmflow.data.download import is_url
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.flows import server
-from cbmflow.flows.inputs import gather, source_for
+from cbmflow.flows.inputs import check, check_names, source_for
 from cbmflow.params import Params, ParamsFile
 from cbmflow.stores.workspace import Workspace
 
@@ -58,7 +59,7 @@ def _cron(key: str, cron: str | None, timezone: str) -> Any:
 def _checked(workspace: Workspace, changes: dict[str, str | None]) -> ParamsFile:
     file = workspace.require().params_file()
     for name, value in changes.items():
-        if name == "audit_data" and value:
+        if name == "audit_data" and value and not is_url(value):
             if not Path(value).expanduser().exists():
                 raise UserError(f"{value} does not exist. Give a folder of images to audit the champion on.")
             value = workspace.setting_for(Path(value))
@@ -68,9 +69,9 @@ def _checked(workspace: Workspace, changes: dict[str, str | None]) -> ParamsFile
     if not params.schedule.cron:
         raise UserError("Say when to retrain, as in: cbmflow schedule --cron '0 3 * * 1'")
     if params.schedule.audit_data:
-        workspace.check_apart_from(workspace.path_of(params.schedule.audit_data))
+        workspace.check_apart_from(workspace.origin_of(params.schedule.audit_data))
     if any(value is not None for value in changes.values()):  # a restart must come up even while the data is away
-        gather(workspace, params, source_for(workspace, params))
+        check_names(workspace, check(workspace, params, source_for(workspace, params)))
     return file
 
 

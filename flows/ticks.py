@@ -78,7 +78,7 @@ def audit_champion() -> State:
         from cbmflow.flows.audit import audit
 
         setting = workspace.params_file().params().schedule.audit_data
-        state = audit.fn(str(workspace.root), str(workspace.path_of(setting)) if setting else None)
+        state = audit.fn(str(workspace.root), str(workspace.origin_of(setting)) if setting else None)
     outcome = state.result()
     logs.log.info("%s", outcome.summary())
     if outcome.verdict.level == "critical" or any(finding.kind == "drift" for finding in outcome.findings):

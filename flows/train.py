@@ -6,13 +6,14 @@ from functools import partial
 from prefect import flow
 from prefect.states import Completed, State
 
+from cbmflow import files
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.snapshot import ImageFiles
 from cbmflow.edits import Edit
 from cbmflow.flows import pool, webhook
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.fit import Basis, fit
-from cbmflow.flows.inputs import Inputs, Source, gather
+from cbmflow.flows.inputs import Inputs, Source, check_names, gather
 from cbmflow.flows.release import Candidate, release
 from cbmflow.flows.watching import show, watched
 from cbmflow.logs import log
@@ -33,21 +34,25 @@ _RESTARTS = 2
 
 # Prefect stores the exception of a failed run in any case. A pickle of one could hold a request, and so a key.
 @flow(name="cbmflow-train", persist_result=False, result_serializer="json")
-def train(root: str, source: Source = "live") -> State:
-    """The state's name is the gate's ruling; Reverted, if the result is an earlier version; or Unchanged."""
+def train(root: str, source: Source = "live", download: bool = True) -> State:
+    """The state's name is the gate's ruling; Reverted, if the result is an earlier version; or Unchanged.
+
+    A caller that has just fetched the data from its address can spare the `download`.
+    """
     workspace = Workspace.at(root)
     with watched(workspace, _ARTIFACT), journal() as tasks:
         for _ in range(_RESTARTS):
             try:
-                return _attempt(workspace, source, tasks)
+                return _attempt(workspace, source, download, tasks)
             except record.Disturbed as error:
                 log.warning("%s changed during the run, so it starts again from what is cached.", error.what)
-        return _attempt(workspace, source, tasks)
+        return _attempt(workspace, source, download, tasks)
 
 
-def _attempt(workspace: Workspace, source: Source, tasks: Journal) -> State:
+def _attempt(workspace: Workspace, source: Source, download: bool, tasks: Journal) -> State:
     settings = record.settings_digest(workspace)
-    inputs, edits = gather(workspace, workspace.params_file().params(), source), edit_log.read(workspace.root)
+    inputs, edits = gather(workspace, workspace.params_file().params(), source, download), edit_log.read(workspace.root)
+    check_names(workspace, inputs)
     promotions = Promotions(workspace, Registry(workspace, inputs.params.registry.name))
     promotions.registry.aliases()  # a server that is down is better found before the training than after it
     with cluster_for(inputs.params) as cluster:
@@ -71,8 +76,10 @@ def _take_in(workspace: Workspace, inputs: Inputs) -> Ingested:
     Database(workspace).forget_recoloured()
     if not inputs.listing:
         return adopt_snapshot(workspace, workspace.snapshot.stamp())
-    for name in inputs.listing.empty:
-        log.warning("The folder '%s' is empty, so it is not a class.", name)
+    for note in inputs.listing.notes:
+        log.warning("%s", note)
+    if not inputs.listing.root.is_relative_to(unpacked := workspace.unpacked("training").home):
+        files.remove(unpacked)
     return ingest(workspace, inputs.listing, inputs.params.data, inputs.params.seed)
 
 

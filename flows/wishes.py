@@ -6,11 +6,11 @@ from pathlib import Path
 
 from cbmflow import files
 from cbmflow.concepts.filters import FILTERS, Fate, FilteredConcepts, stems_of
-from cbmflow.concepts.sources import tidied
 from cbmflow.data.decode import decode
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import look_alikes, signature
 from cbmflow.data.listing import printable
+from cbmflow.data.sheets import tidied
 from cbmflow.data.snapshot import THUMBNAIL_FROM
 from cbmflow.edits import NUISANCES, Act, Edit, in_force
 from cbmflow.errors import UserError, among

@@ -7,9 +7,10 @@ import numpy as np
 import safetensors.numpy
 from pydantic import BaseModel
 
+from cbmflow import limits
 from cbmflow.concepts import filters
 from cbmflow.concepts.filters import Drops, FilteredConcepts
-from cbmflow.concepts.questions import words
+from cbmflow.concepts.names import words
 from cbmflow.concepts.sources import Concept
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings
@@ -55,6 +56,7 @@ def filter_text(
 ) -> Standing:
     proposed = raw.read(workspace, RawConcepts)
     pool = proposed.concepts
+    limits.check_concepts(len(pool), "The pool", "Lower concepts.samples, or use fewer sources.")
     drops = filters.by_wording(pool, classes, params) | proposed.dropped
     names = filters.survivors(pool, drops)
     plain = names + [words(label) for label in classes]

@@ -48,12 +48,19 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
     with progress("hashed", len(listing.files), "files") as bar:
         seen, skipped = snapshot.take(listing, ledger, bar.update, known)
     known.save()
-    check_readable(listing, seen, skipped)
+    check_readable(listing, seen, skipped, params.max_skipped)
     before = ledger.entries
     items, ledger = assign(seen, ledger, params, seed)
     if moved := sum(entry.split != ledger.entries[sha256].split for sha256, entry in before.items()):
-        log.warning("Your folders move %d image(s) to another split than earlier versions had them in.", moved)
-    dataset = Dataset(synthetic=params.path is None, images=items, skipped=skipped)
+        log.warning("Your splits or groups move %d image(s) to another split than earlier versions had them in.", moved)
+    dataset = Dataset(
+        synthetic=params.path is None,
+        images=items,
+        skipped=skipped,
+        untaught=dict(sorted(listing.untaught.items())),
+        columns=listing.columns,
+        grouped_by=listing.grouped_by,
+    )
     snapshot.keep_only(item.sha256 for item in items)
     recorded = File.write(workspace, path, ledger.to_bytes())
     return _ingested(workspace, dataset, File.write(workspace, snapshot.manifest, json_bytes(dataset)), recorded)
@@ -104,11 +111,11 @@ def take_in(
     """
     path = workspace.root / LEDGER
     ledger = Ledger.from_bytes(path.read_bytes()) if path.exists() else Ledger()
-    listing.files, unknown = with_classes(listing, classes)
+    listing.files, unknown = with_classes(listing, classes, workspace.class_names(params))
     with progress("hashed", len(listing.files), "files") as bar:
         seen, skipped = copies.take(listing, ledger, bar.update)
     if not seen:
         raise UserError(f"Found no readable image ({skipped[0].path}: {skipped[0].reason}). Give JPEG or PNG files.")
     group_of = group_copies(seen, ledger, params.copies == "similar")[0]
     items = [Item(path=i.path, label=i.label, sha256=i.sha256, split="test", group=group_of[i.sha256]) for i in seen]
-    return Dataset(images=items, skipped=skipped), unknown
+    return Dataset(images=items, skipped=skipped, columns=listing.columns), unknown

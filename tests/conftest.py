@@ -9,6 +9,7 @@ import subprocess
 import sys
 import threading
 import time
+import zipfile
 from contextlib import contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, HTTPServer
 from pathlib import Path
@@ -98,6 +99,19 @@ def saved(image, kind="PNG", **options):
     out = io.BytesIO()
     image.save(out, kind, **options)
     return out.getvalue()
+
+
+def zipped(members, **options):
+    """`members` has the content of each name."""
+    out = io.BytesIO()
+    with zipfile.ZipFile(out, "w", **options) as archive:
+        for name, data in members.items():
+            archive.writestr(name, data)
+    return out.getvalue()
+
+
+def contents(folder, prefix=""):
+    return {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()}
 
 
 def add_images(photos, per_class, seed=100):
@@ -228,9 +242,14 @@ def loaded_once():
 
 
 @pytest.fixture(scope="session")
-def prefect_env(tmp_path_factory):
+def prefect_home(tmp_path_factory):
+    return tmp_path_factory.mktemp("prefect")
+
+
+@pytest.fixture(scope="session")
+def prefect_env(tmp_path_factory, prefect_home):
     """One real Prefect server for the tests that are not about starting one."""
-    server = EmbeddedServer(tmp_path_factory.mktemp("prefect"))
+    server = EmbeddedServer(prefect_home)
     try:
         server.wait()
         with pytest.MonkeyPatch.context() as patch:
@@ -270,6 +289,38 @@ def llm_server(monkeypatch):
         yield server
 
 
+@contextmanager
+def on_loopback(handler):
+    """An HTTP server with its `url`, for the length of the block."""
+    quiet = type("Quiet", (handler,), {"log_message": lambda *_: None})
+    with HTTPServer(("127.0.0.1", 0), quiet) as server:
+        server.url = f"http://127.0.0.1:{server.server_port}"
+        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
+        try:
+            yield server
+        finally:
+            server.shutdown()
+
+
+@pytest.fixture
+def file_server():
+    """Answers every GET with its `content`, `headers` and `status`, and collects the `requests`."""
+
+    class Handler(BaseHTTPRequestHandler):
+        def do_GET(self):
+            server.requests.append((self.path, self.headers["Authorization"]))
+            self.send_response(server.status)
+            for name, value in ({"Content-Length": len(server.content)} | server.headers).items():
+                self.send_header(name, value)
+            self.end_headers()
+            with suppress(ConnectionError):
+                self.wfile.write(server.content)
+
+    with on_loopback(Handler) as server:
+        server.content, server.headers, server.status, server.requests = b"", {}, 200, []
+        yield server
+
+
 @pytest.fixture
 def webhook(monkeypatch):
     """Collects `messages`, and answers with `status`."""
@@ -280,13 +331,8 @@ def webhook(monkeypatch):
             self.send_response(server.status)
             self.end_headers()
 
-        def log_message(self, *_):
-            pass
-
-    with HTTPServer(("127.0.0.1", 0), Handler) as server:
+    with on_loopback(Handler) as server:
         server.messages, server.status, server.secret = [], 200, "hook-7c1e9b"
-        threading.Thread(target=server.serve_forever, args=(0.02,), daemon=True).start()
-        monkeypatch.setenv("CBMFLOW_WEBHOOK_URL", f"http://127.0.0.1:{server.server_port}/{server.secret}")
+        monkeypatch.setenv("CBMFLOW_WEBHOOK_URL", f"{server.url}/{server.secret}")
         monkeypatch.setattr("cbmflow.flows.webhook._PAUSES", (0, 0))
         yield server
-        server.shutdown()

@@ -1,17 +1,17 @@
-import io
 import tarfile
+from collections import Counter
 
 import numpy as np
 import pytest
 from conftest import SHARED, saved
 from PIL import Image
 
-from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.decode import decode
 from cbmflow.data.folders import scan
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import look_alikes, signature
-from cbmflow.data.sample import SIGNS, draw_scene
-from cbmflow.data.snapshot import Snapshot
+from cbmflow.data.sample import SIGNS, draw_sample, draw_scene
+from cbmflow.data.snapshot import Snapshot, check_readable
 from cbmflow.data.splits import assign
 from cbmflow.errors import UserError
 from cbmflow.params import DataParams
@@ -32,7 +32,7 @@ def test_scan_passes_over_clutter_and_loops(tmp_path):
     (tmp_path / "a" / "loop").symlink_to(tmp_path)
     (tmp_path / "c").mkdir()
     listing = scan(tmp_path)
-    assert listing.empty == ["c"]
+    assert listing.notes == ["The folder 'c' is empty, so it is not a class."]
     assert [found.path for found in listing.files] == three("a", "b/nested")
     assert (listing.classes, listing.stray) == (["a", "b"], {"x.JPG": "not in a class folder"})
 
@@ -41,6 +41,34 @@ def test_scan_reads_split_folders(tmp_path):
     touch(tmp_path, *three("train/a", "train/b"), "Valid/a/1.jpg", "Test/b/1.jpg")
     found = {(found.split, found.label) for found in scan(tmp_path).files}
     assert found == {("train", "a"), ("train", "b"), ("val", "a"), ("test", "b")}
+
+
+def test_a_class_without_training_images_is_set_aside(tmp_path):
+    touch(tmp_path, *three("train/sea_lion", "train/b"), "validation/Sea Lion/1.jpg", "Test/c/1.jpg")
+    listing = scan(tmp_path)
+    assert (listing.classes, len(listing.files), listing.untaught) == (["b", "sea_lion"], 7, {"c": 1})
+
+
+def test_links_and_both_forms_of_an_accent(tmp_path):
+    touch(tmp_path, *three("data/cafe\u0301 noir", "data/caf\u00e9 noir/more", "elsewhere", "data/.ipynb_checkpoints"))
+    (tmp_path / "data" / "thé").symlink_to(tmp_path / "elsewhere")
+    (tmp_path / "data" / "thé" / "._0.jpg").touch()
+    assert Counter(found.label for found in scan(tmp_path / "data").files) == {"caf\u00e9 noir": 6, "thé": 3}
+
+
+def test_too_many_unreadable_files_stop_a_run_but_sidecars_do_not(tmp_path):
+    draw_sample(tmp_path / "data", per_class=3)
+    touch(tmp_path / "data", *(f"{label}/00{n}.xmp" for label in SIGNS for n in range(3)), *three("stop sign"))
+
+    def check(most):
+        listing = scan(tmp_path / "data")
+        check_readable(listing, *Snapshot(tmp_path / "snapshot").take(listing, Ledger(), lambda: None), most)
+
+    check(DataParams().max_skipped)
+    touch(tmp_path / "data", "stop sign/notes.txt")
+    with pytest.raises(UserError, match=r"(?s)4 of 19 files.*allows 20%.*0\.jpg: the file is empty"):
+        check(DataParams().max_skipped)
+    check(0.25)
 
 
 def test_a_class_may_be_called_train(tmp_path):

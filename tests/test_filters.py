@@ -2,9 +2,8 @@ import numpy as np
 import pytest
 
 from cbmflow.concepts import filters
-from cbmflow.concepts.sources import Concept, read_file
+from cbmflow.concepts.sources import Concept
 from cbmflow.encoders.text import unit
-from cbmflow.errors import UserError
 from cbmflow.params import FilterParams
 
 
@@ -70,12 +69,3 @@ def test_auto_agreement_follows_the_pool_between_a_floor_and_the_papers_cutoff()
     assert list(filters.inexpressible(names, low, 0.45)) == names
     assert filters.inexpressible(names, np.array([0.4, 0.5, 0.9, 0.9, 0.9]), "auto")["a"].threshold == 0.45
     assert list(filters.inexpressible(names, np.zeros(5), "auto")) == names
-
-
-def test_a_concept_file_as_windows_saves_it(tmp_path):
-    path = tmp_path / "concepts.txt"
-    path.write_bytes("\ufeffa stem \r\n\r\n# note\r\ncafe\u0301  chairs\r\na stem".encode())
-    assert [concept.concept for concept in read_file(path)] == ["a stem", "café chairs"]
-    path.write_bytes("a stem".encode("utf-16"))
-    with pytest.raises(UserError, match="Save it as UTF-8"):
-        read_file(path)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 from scripted_llm import completion, failure
 
 from cbmflow.concepts import embedded
-from cbmflow.concepts.questions import Reply, parse, questions, words
+from cbmflow.concepts.names import words
+from cbmflow.concepts.questions import Reply, parse, questions
 from cbmflow.concepts.remote import RemoteLlm
 from cbmflow.concepts.sources import ask, choose_llm, pool
 from cbmflow.errors import CbmflowError, UserError

@@ -1,14 +1,12 @@
 import re
-from pathlib import Path
 
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbmflow.errors import UserError
-from cbmflow.params import Params, ParamsFile
-
-CHECKOUT = Path(__file__).parents[1]
+from cbmflow.params import ParamsFile
+from cbmflow.stores.workspace import Workspace
 
 
 def test_set_keeps_comments_and_writes_numbers(tmp_path):
@@ -39,6 +37,10 @@ def test_text_survives_being_set_and_saved(tmp_path_factory, text):
         ("head: [", "not valid YAML"),
         ("seed: 1\nseed: 2", "duplicate key"),
         ("- a", "key: value"),
+        ("Head:\n  NEC: 5", "Did you mean 'head.nec'"),
+        ("head:\n\tnec: 5", "plain spaces"),
+        ("head:\n  nec: true", "not a setting that is true or false"),
+        ("data:\n  val: 0,2", "valid number"),
     ],
 )
 def test_mistakes_in_the_file_are_named(tmp_path, text, message):
@@ -47,6 +49,26 @@ def test_mistakes_in_the_file_are_named(tmp_path, text, message):
         ParamsFile(tmp_path / "params.yaml").params()
 
 
-def test_the_manual_lists_every_parameter():
-    listed = re.findall(r"^\| `([\w.]+)` \|", (CHECKOUT / "docs" / "parameters.md").read_text(), re.MULTILINE)
-    assert listed == list(Params().flat())
+def test_values_are_read_as_they_were_meant(tmp_path):
+    path = tmp_path / "params.yaml"
+    path.write_text(
+        "runner: Dask \ndata:\n  path: 2024.10\n  label: no\n  group: 007\n  folder: 2024-10-01\n  names: true\n"
+        "head:\n  lam: 1e-4\n  refit: No\n"
+    )
+    for _ in range(2):  # and are saved so
+        params = (file := ParamsFile(path)).params()
+        data = params.data
+        assert (data.path, data.label, data.group, data.folder, data.names) == (
+            "2024.10",
+            "no",
+            "007",
+            "2024-10-01",
+            "true",
+        )
+        assert (params.runner, params.head.lam, params.head.refit) == ("dask", 1e-4, False)
+        path.write_bytes(file.render())
+    (tmp_path / "my" / "photos").mkdir(parents=True)
+    assert Workspace(tmp_path).path_of(r".\my\photos") == tmp_path / "my" / "photos"
+    path.write_text("seed: 1", encoding="utf-16")
+    with pytest.raises(UserError, match="Save it as UTF-8"):
+        ParamsFile(path)

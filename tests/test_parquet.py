@@ -11,6 +11,7 @@ from cbmflow.data.snapshot import Snapshot
 from cbmflow.data.sources import list_data
 from cbmflow.errors import UserError
 from cbmflow.files import sha256
+from cbmflow.params import DataParams
 
 
 def write(path, images, names=None, **labels):
@@ -65,10 +66,12 @@ def test_what_is_ambiguous_or_damaged_is_named(tmp_path, images):
     write(file, images, ["a", "b", "c"], fine_label=[0, 1] * 5, coarse_label=[1, 2] * 5)
     with pytest.raises(UserError, match=r"fine_label, coarse_label with --set data\.label"):
         list_data(tmp_path)
-    assert list_data(tmp_path, "coarse_label").classes == ["b", "c"]
+    assert list_data(tmp_path, DataParams(label="coarse_label")).classes == ["b", "c"]
     write(tmp_path / "extra.parquet", images, label=[0, 1] * 5)
     with pytest.raises(UserError, match="belongs to no split"):
         list_data(tmp_path)
+    assert list_data(tmp_path / "extra.parquet", names={"0": "cat", "1": "dog"}).classes == ["cat", "dog"]
+    write(tmp_path / "extra.parquet", images, ["a"], label=[0, 1] * 5)
     with pytest.raises(UserError, match="no class name for label"):
         list_data(tmp_path / "extra.parquet")
     write(tmp_path / "extra.parquet", images, ["crane", "crane"], label=[0, 1] * 5)

@@ -7,7 +7,8 @@ import pytest
 from conftest import SHARED
 
 from cbmflow.concepts import conceptnet
-from cbmflow.concepts.sources import merged, read_file
+from cbmflow.concepts.lists import read_file
+from cbmflow.concepts.sources import merged
 from cbmflow.errors import UserError
 
 

@@ -112,6 +112,40 @@ def test_a_class_missing_from_an_own_split_is_refused():
         split(pictures(5, 5, "train") + pictures(2, 0, "test", start=100))
 
 
+def patients(sizes, classes, start=0):
+    owners = [f"p{start + number}" for number, size in enumerate(sizes) for _ in range(size)]
+    return [replace(picture(1000 * start + n, classes[n % len(classes)]), cohort=p) for n, p in enumerate(owners)]
+
+
+@settings(derandomize=True, max_examples=40, deadline=None, database=None)
+@given(st.lists(st.integers(3, 12), min_size=3, max_size=30), st.sampled_from(["a", "ab", "abc"]), st.integers(0, 9))
+def test_a_group_never_spans_splits(sizes, classes, seed):
+    images = patients(sizes, classes)
+    before, ledger = split(images, seed=seed)
+    # More of the first patient, a new patient, and that one's copy of another's picture.
+    more = [replace(picture(900, "a"), cohort="p0"), *patients([4], classes, start=50)]
+    more.append(replace(picture(len(images) - 1, "a", saved=1), cohort="p50"))
+    after, _ = split(images + more, ledger, seed)
+    assert after[: len(images)] == before and after[-1] == before[-1]
+    assert len({(i.cohort, s) for i, s in zip(images + more, after, strict=True)}) == len(sizes) + 1
+    assert len({(i.label, s) for i, s in zip(images, before, strict=True)}) == 3 * len(classes)
+
+
+@pytest.mark.parametrize(("sizes", "classes"), [([10] * 20, "abcde"), ([2] * 100, "ab"), ([40] * 7, "ab")])
+def test_groups_fill_the_shares(sizes, classes):
+    counts = Counter(split(patients(sizes, classes))[0])
+    assert all(abs(counts[name] / sum(sizes) - 0.15) < 0.02 for name in ("val", "test"))
+
+
+def test_groups_that_come_later_are_placed_afresh_and_too_few_are_refused():
+    images = patients([10] * 20, "ab")
+    splits, _ = split(images, split([replace(image, cohort="") for image in images])[1])
+    assert len(set(zip((image.cohort for image in images), splits, strict=True))) == 20
+    assert Counter(splits) == {"train": 140, "val": 30, "test": 30}
+    with pytest.raises(UserError, match="lies in 2 group"):
+        split(images[:20])
+
+
 def test_a_ledger_from_a_later_release_is_refused():
     with pytest.raises(UserError, match="Upgrade"):
         Ledger.from_bytes(b'{"format": 2}')

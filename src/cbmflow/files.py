@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import os
 import shutil
 import uuid
 from pathlib import Path
@@ -42,6 +43,24 @@ def write(path: Path, data: bytes) -> None:
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
+
+
+def stamp(path: str | Path) -> str:
+    try:
+        stat = os.stat(path)  # noqa: PTH116 - making a Path of each costs more than the call
+    except FileNotFoundError:
+        return ""
+    return f"{stat.st_size} {stat.st_mtime_ns}"
+
+
+def names_in(root: Path) -> list[str]:
+    start = len(str(root)) + 1
+    return sorted(f"{folder}/{name}"[start:] for folder, _, names in os.walk(root) for name in names)
+
+
+def tree_stamp(root: Path) -> str:
+    """Changes when a file is added, removed or written to."""
+    return sha256(os.fsencode("".join(f"{name}\0{stamp(f'{root}/{name}')}\0" for name in names_in(root))))
 
 
 def remove(path: Path) -> None:

@@ -33,4 +33,4 @@ def check_bytes(path: Path, count: int, limit: int) -> None:
 
 def check_concepts(count: int, source: str, fix: str) -> None:
     if count > CONCEPTS:
-        raise UserError(f"{source} has {count:,} concepts, and the limit is {CONCEPTS:,}. {fix}")
+        raise UserError(f"{source} has over {CONCEPTS:,} concepts, which is the limit. {fix}")

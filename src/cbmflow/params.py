@@ -1,60 +1,106 @@
-"""The settings in params.yaml: one section a step."""
+"""The settings in params.yaml: one section a step. docs/parameters.md is generated from their docstrings."""
 
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic import BaseModel, ConfigDict, Field, ValidationError, ValidationInfo, field_validator
+from pydantic.fields import FieldInfo
 from ruamel.yaml import YAML, YAMLError
 
+from cbmflow import limits
 from cbmflow.errors import UserError, suggest
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
+_TEXT = (str, str | None)
 
 
 class Section(BaseModel):
     model_config = ConfigDict(extra="forbid", frozen=True, allow_inf_nan=False, coerce_numbers_to_str=True)
 
+    @field_validator("*", mode="before")
+    @classmethod
+    def _as_typed(cls, value: Any, info: ValidationInfo) -> Any:
+        kind = cls.model_fields[str(info.field_name)].annotation
+        if isinstance(value, bool) and kind is not bool:
+            raise ValueError("It is not a setting that is true or false")
+        return value.strip().lower() if isinstance(value, str) and kind not in _TEXT else value
+
 
 class DataParams(Section):
     path: str | None = None
+    """The [data](data.md): a folder, a file or the URL of an archive; none means the synthetic sample."""
+    folder: str | None = None
+    """Where a [table](data.md#tables)'s paths start, from the table's own folder; none means there."""
+    image: str | None = None
+    """A table's column of paths; none means `path`, or a usual name such as `file`."""
     label: str | None = None
+    """The column of classes in a table or Parquet; none means `label`, or a usual name such as `class`."""
+    group: str | None = None
+    """A table's column whose values never span splits; none means `group`, if it has one."""
+    names: str | None = None
+    """A file that [names the classes](data.md#class-names) whose labels are codes."""
+    max_skipped: float = Field(default=0.2, ge=0, le=1)
+    """The share of files that may be missing or unreadable before a run stops."""
     val: float = Field(default=0.15, gt=0, lt=0.5)
+    """The share of each class that new images fill validation up to."""
     test: float = Field(default=0.15, gt=0, lt=0.5)
+    """The same for test."""
     copies: Literal["similar", "exact"] = "similar"
+    """What must share a split: pictures that look the same, or only `exact` copies."""
 
 
 class ConceptParams(Section):
     file: str | None = None
+    """Your own list, in place of the LLM."""
     conceptnet: str | None = None
+    """A dump of ConceptNet's assertions, in place of the LLM."""
     with_llm: bool = False
+    """True asks the LLM beside those two."""
     domain: str | None = None
+    """A few words on what the images show, sent with each class name."""
     samples: int = Field(default=2, ge=1, le=20)
+    """Answers to each of a class's three questions, and to each of a second round."""
     second_round: int = Field(default=0, ge=0, le=1000)
+    """How many confused pairs of classes to [ask about again](concepts.md#a-second-round)."""
 
 
 class LlmParams(Section):
     model: str | None = None
+    """None means `gpt-4.1-mini` on a server, and `HuggingFaceTB/SmolLM2-1.7B-Instruct` when embedded."""
     timeout: float = Field(default=60, gt=0)
+    """Seconds for one request to a server."""
     retries: int = Field(default=4, ge=0)
+    """Further tries after a time-out, rate limit or server error."""
     concurrency: int = Field(default=8, ge=1, le=256)
+    """Requests under way at once."""
 
 
 class FilterParams(Section):
     max_length: int = Field(default=30, ge=1)
+    """Filter 1: characters."""
     class_similarity: Cosine = 0.85
+    """Filter 2: text similarity to a class name."""
     concept_similarity: Cosine = 0.9
+    """Filter 3: text similarity to another concept."""
     presence: Cosine | Literal["auto"] = "auto"
+    """Filter 4: a number, or `auto` ([method](method.md#filters))."""
     agreement: Cosine | Literal["auto"] = "auto"
+    """Filter 5: a number, or `auto`."""
 
 
 class BackboneParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
+    """From open_clip, timm, Hugging Face, torchvision or [your own code](backbones.md)."""
     checkpoint: str | None = None
+    """Your own weights for it."""
     layer: str | None = None
+    """The module whose output is used; none means its pooled features."""
     pool: Literal["mean", "max", "cls"] = "mean"
+    """How a map or tokens become a vector; or `max`, `cls`."""
     precision: Literal["auto", "fp32"] = "auto"
+    """`auto` uses 16 bits if they pass the [fidelity check](speed.md#precision); `fp32` never does."""
 
     @property
     def is_stock(self) -> bool:
@@ -66,62 +112,96 @@ class BackboneParams(Section):
 
 class TeacherParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
+    """The CLIP model that scores concepts; when it is also the backbone, images are embedded once."""
     precision: Literal["auto", "fp32"] = "auto"
+    """The same for the teacher."""
     template: str = Field(default="{}", pattern=r"\{\}")
+    """Wraps each concept for the teacher, as in `a flower with {}`."""
     min_gain: float = Field(default=0.01, ge=0, le=1)
+    """The agreement that doubling the [teacher's images](speed.md#the-teacher) must be expected to gain; 0 gives it all
+    of them."""
 
 
 class LayerParams(Section):
     recipe: Literal["fast", "adam"] = "fast"
+    """Or `adam`, the [paper's](method.md#the-papers-recipe), which ignores the next two."""
     steps: int = Field(default=200, ge=0)
+    """The most cos-cubed steps."""
     enough_agreement: float = Field(default=0.85, gt=0, le=1)
+    """The held-out agreement with CLIP at which the concept layer stops; 1 trains it as far as it goes."""
 
 
 class HeadParams(Section):
     nec: float = Field(default=10, ge=1)
+    """Non-zero weights per class, on average: met exactly unless there are too few concepts."""
     lam: float | None = Field(default=None, gt=0)
+    """The elastic net's λ, in place of `head.nec`."""
     alpha: float = Field(default=0.99, gt=0, le=1)
+    """The L1 share of the elastic net."""
     refit: bool = True
+    """Prune, swap and refit; false keeps the elastic net's own weights, and may fall just short of `head.nec`."""
     class_weight: Literal["balanced"] | None = None
+    """`balanced` makes every class count the same, whatever its size."""
 
 
 class AuditParams(Section):
     examples: int = Field(default=6, ge=0)
+    """Images that get LIME, occlusion and concept maps; may be 0."""
     lime_samples: int = Field(default=256, ge=64, le=100_000)
+    """The most perturbed images for a LIME map, which takes 128 to settle; the other maps and curves add about 80."""
     controls: bool = True
+    """Train the sparse probe and the two controls, each of which takes as long as the head."""
     photos: bool = True
+    """False leaves every photo out of every page."""
     remote_photos: bool = False
+    """True sends the page with photos to `MLFLOW_TRACKING_URI` too."""
     intended_use: str | None = None
+    """Your statement of what the model is for, shown on the report's first screen."""
 
 
 class PromotionParams(Section):
     review: bool = False
+    """True holds every model for a person, the first too ([the gate](retraining.md#the-gate))."""
     margin: float = Field(default=0.01, ge=0, le=1)
+    """How far validation accuracy may lie under the champion's, and the best past champion's."""
     class_drop: float = Field(default=0.3, ge=0, le=1)
+    """The share of its right answers that a class may lose."""
     relabelled: float = Field(default=0.2, ge=0, le=1)
+    """The share of a class that may be relabelled without a hold."""
     min_images: int = Field(default=30, ge=1)
+    """The fewest comparable validation images that the gate decides on."""
 
 
 class ScheduleParams(Section):
     cron: str | None = None
+    """When [`cbmflow schedule`](retraining.md#schedules) retrains; these four are read when it starts."""
     timezone: str = "UTC"
+    """Of both cron expressions."""
     audit_data: str | None = None
+    """The images that it audits the champion on; none means the test split."""
     audit_cron: str | None = None
+    """When it audits; none means at `schedule.cron` if there is `schedule.audit_data`."""
 
 
 class DaskParams(Section):
     address: str | None = None
+    """A Dask scheduler; none starts a cluster on this machine."""
     workers: int = Field(default=2, ge=1, le=256)
+    """The processes of that local cluster."""
     timeout: float = Field(default=120, gt=0)
+    """Seconds to wait while the cluster has no worker."""
 
 
 class RegistryParams(Section):
     name: str = Field(default="cbmflow", pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]*$")
+    """The MLflow experiment and model; change it when workspaces share a server."""
 
 
 class Params(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """Seeds new images' splits, LLM sampling, training and the audit."""
     runner: Literal["local", "dask"] = "local"
+    """`dask` [spreads](scaling.md) embedding and the audit's cases over a cluster."""
     data: DataParams = DataParams()
     concepts: ConceptParams = ConceptParams()
     llm: LlmParams = LlmParams()
@@ -149,10 +229,21 @@ def flatten(tree: dict[str, Any], prefix: str = "") -> Iterator[tuple[str, Any]]
             yield f"{prefix}{key}", value
 
 
+def fields() -> dict[str, FieldInfo]:
+    """Every setting's declaration under its dotted key."""
+    found: dict[str, FieldInfo] = {}
+    for name, field in Params.model_fields.items():
+        if isinstance(field.default, Section):
+            found |= {f"{name}.{key}": inner for key, inner in type(field.default).model_fields.items()}
+        else:
+            found[name] = field
+    return found
+
+
 def _unknown(key: str) -> str:
     keys = Params().flat()
-    by_last_part = [known for known in keys if known.rpartition(".")[2] == key]
-    hint = f" Did you mean '{by_last_part[0]}'?" if by_last_part else suggest(key, keys)
+    by_last_part = [known for known in keys if key.lower() in (known, known.rpartition(".")[2])]
+    hint = f" Did you mean '{by_last_part[0]}'?" if by_last_part else suggest(key.lower(), keys)
     return f"Unknown parameter '{key}'.{hint or ' The parameters are: ' + ', '.join(keys) + '.'}"
 
 
@@ -163,12 +254,27 @@ class ParamsFile:
         self.path = path
         self.tree: Any = Params().model_dump()
         if path.exists():
+            limits.check_bytes(path, path.stat().st_size, limits.PARAMS_BYTES)
             try:
-                self.tree = YAML().load(path.read_bytes()) or {}
-            except YAMLError as error:
-                raise UserError(f"{path} is not valid YAML. Correct it and run again.\n{error}") from None
+                text = path.read_text(encoding="utf-8-sig")  # DVC reads it too, and takes nothing else
+                self.tree, typed = YAML().load(text) or {}, YAML(typ="base").load(text)
+            except UnicodeError:
+                raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8, and run again.") from None
+            except (YAMLError, ValueError, RecursionError) as error:
+                spaces = ", with plain spaces for its tabs and no-break spaces," * ("\t" in text or "\xa0" in text)
+                raise UserError(f"{path} is not valid YAML. Correct it{spaces} and run again.\n{error}") from None
             if not isinstance(self.tree, dict):
                 raise UserError(f"{path} must hold 'key: value' lines. Correct it, or delete it to get the defaults.")
+            self._keep_text(typed)
+
+    def _keep_text(self, typed: Any) -> None:
+        """A folder called 007, 2024.10 or 2024-10-01 is no number or date."""
+        for key, field in fields().items():
+            section, _, name = key.partition(".")
+            if field.annotation not in _TEXT or not isinstance(values := self.tree.get(section), dict):
+                continue
+            if not isinstance(values.get(name), str | None) and isinstance(text := typed[section].get(name), str):
+                values[name] = text
 
     def set(self, key: str, value: Any) -> None:
         if key not in Params().flat():
@@ -204,7 +310,11 @@ class ParamsFile:
                         f"In {self.path}, write '{key}' as '{name}:' indented under '{section}:'."
                     ) from None
                 raise UserError(f"{_unknown(key)} Correct it in {self.path}.") from None
-            rule = "It should be a section of indented keys" if problem["type"] == "model_type" else problem["msg"]
+            rule = (
+                "It should be a section of indented keys"
+                if problem["type"] == "model_type"
+                else problem["msg"].removeprefix("Value error, ")
+            )
             raise UserError(
                 f"Parameter '{key}' cannot be {problem['input']!r}. {rule}. Change it with --set or in {self.path}."
             ) from None

@@ -112,7 +112,9 @@ def application(current: Current) -> Starlette:
         if kind not in _READERS:
             return _refusal(415, f"Set Content-Type to {' or '.join(_READERS)}. {_EXAMPLE}")
         if (body := await _body(request)) is None:
-            return _refusal(413, f"The request is over {limits.size(limits.REQUEST_BYTES)}. Send fewer images at a time.")
+            return _refusal(
+                413, f"The request is over {limits.size(limits.REQUEST_BYTES)}. Send fewer images at a time."
+            )
         try:
             return JSONResponse({"predictions": await run_in_threadpool(_predictions, kind, body, current)})
         except UserError as error:

@@ -8,7 +8,7 @@ import safetensors.numpy
 
 from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Accuracy, Lead
-from cbmflow.concepts.questions import words
+from cbmflow.concepts.names import words
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.encoders.text import clip_embeddings, vocabulary
 from cbmflow.matrices import Matrix, spans

@@ -13,7 +13,7 @@ from cbmflow.audit.measures import Accuracy
 from cbmflow.method.bottleneck import Bottleneck
 
 _FEW_IMAGES = 100
-_FAR_BEHIND = 0.15
+FAR_BEHIND = 0.15
 _NEAR_CHANCE = 0.15
 _OVERCONFIDENT = 0.05
 
@@ -68,7 +68,7 @@ def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.C
             f"({size / overall.images:.1%}).",
             "Check the labels, add images of the smaller classes, or try another backbone.",
         )
-    behind = [label for label, score in scored.items() if score.high < overall.value - _FAR_BEHIND]
+    behind = [label for label, score in scored.items() if score.high < overall.value - FAR_BEHIND]
     if behind := sorted(behind, key=lambda label: scored[label].high):
         worst = scored[behind[0]]
         yield Finding(

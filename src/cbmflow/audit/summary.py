@@ -20,6 +20,7 @@ from cbmflow.audit import (
     measures,
     performance,
     shortcuts,
+    slices,
 )
 from cbmflow.audit.classifier import OwnClassifier
 from cbmflow.audit.concepts import Profile, Sweep, Weight
@@ -114,6 +115,7 @@ class Audit:
     without_leaks: Accuracy | None
     baselines: list[controls.Baseline]
     own_classifier: OwnClassifier | None
+    columns: list[slices.Column]
     confusions: list[measures.Confusion]
     calibration: measures.Calibration | None
     curve: list[CurvePoint]
@@ -214,6 +216,7 @@ def build_audit(
         without_leaks=accuracy(known & [item not in leaked for item in test]) if leaked else None,
         baselines=baselines,
         own_classifier=checks.classifier,
+        columns=slices.by_column(dataset, [item.path for item in test if item.label], right[known]),
         confusions=measures.confusions(given[known].tolist(), predicted[known].tolist()),
         calibration=measures.calibration(confidence[known], right[known]) if overall else None,
         curve=model.training.curve,
@@ -230,11 +233,13 @@ def build_audit(
         drift=drift.shifts(bottleneck, test_features, counts["train"] or np.inf) if measurable else [],
         skipped=dataset.skipped,
     )
-    found = by_severity(_findings(audit, model, arrival, Counter(item.label for item in items)))
+    found = by_severity(_findings(audit, model, arrival, Counter(item.label for item in items), dataset.untaught))
     return replace(audit, findings=found, verdict=verdict(found), not_checked=list(_not_checked(audit, model, arrival)))
 
 
-def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counter[str]) -> Iterator[Finding]:
+def _findings(
+    audit: Audit, model: Model, arrival: Arrival | None, sizes: Counter[str], untaught: Mapping[str, int]
+) -> Iterator[Finding]:
     yield from shortcuts.findings(audit.shortcuts, audit.new_data)
     yield from copies.findings(
         audit.copies, audit.test.images if audit.test else None, audit.images["test"], audit.new_data
@@ -243,6 +248,7 @@ def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counte
         yield from labels.findings(audit.labels, sizes)
     if audit.test and audit.calibration:
         yield from performance.findings(audit.test, audit.rules, audit.calibration)
+        yield from slices.findings(audit.columns, audit.test)
     if arrival:
         yield from drift.findings(audit.drift, audit.test, drift.expected(arrival.tested, sizes))
         yield from _about_arrival(arrival, model.bottleneck.classes, labelled=bool(audit.test))
@@ -257,6 +263,16 @@ def _findings(audit: Audit, model: Model, arrival: Arrival | None, sizes: Counte
             "warning",
             "The solver stopped short of the best head; the metric head_gap says by how much at most.",
             "Lower head.nec, or raise head.lam.",
+        )
+    if untaught:
+        yield Finding(
+            "unknown_classes",
+            "warning",
+            f"Only the test or validation split has {quoted(list(untaught))}, so the model cannot give that answer. "
+            f"The accuracy leaves out {counted(sum(untaught.values()), 'such image', 'such images')}."
+            + suggest(next(iter(untaught)), model.bottleneck.classes),
+            "Add training images of each, correct its name, or take it out of the data.",
+            list(untaught),
         )
     if audit.skipped:
         yield Finding(
@@ -308,6 +324,13 @@ def _not_checked(audit: Audit, model: Model, arrival: Arrival | None) -> Iterato
         yield "Whether the model was trained on any of these images: its training data is not at hand."
     if audit.new_data and not audit.drift:
         yield f"Drift: that takes {drift.LEAST_IMAGES} images."
+    for column in audit.columns:
+        if column.groups:
+            yield (
+                f"How far accuracy would move with other groups: the test images have {column.distinct} value(s) of "
+                f"'{column.name}', and the intervals count images, so they are too narrow if a group's images fail "
+                "together."
+            )
     if not audit.examples:
         yield "LIME and occlusion: audit.examples is 0."
     yield "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background."

@@ -3,6 +3,7 @@
 import click
 
 from cbmflow.cli.audit import audit
+from cbmflow.cli.completion import completion
 from cbmflow.cli.concepts import concepts
 from cbmflow.cli.edit import edit
 from cbmflow.cli.export import export
@@ -32,6 +33,7 @@ from cbmflow.cli.versions import diff, history, promote
         push,
         rebuild,
         gc,
+        completion,
     ],
     context_settings={"help_option_names": ["-h", "--help"]},
 )

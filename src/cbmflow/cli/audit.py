@@ -2,12 +2,11 @@
 
 from __future__ import annotations
 
-from pathlib import Path
 from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, model_option, photos_option
+from cbmflow.cli.common import Result, command, data_argument, model_option, photos_option
 
 if TYPE_CHECKING:
     from cbmflow.stores.workspace import Workspace
@@ -16,14 +15,15 @@ _FAILED = 3
 
 
 @command
-@click.argument("data", required=False, type=click.Path(path_type=Path))
+@data_argument
 @model_option
 @click.option("--strict", is_flag=True, help=f"Exit with {_FAILED} if a finding is critical.")
 @photos_option
-def audit(workspace: Workspace, data: Path | None, model: str, strict: bool, no_photos: bool) -> Result:
+def audit(workspace: Workspace, data: str | None, model: str, strict: bool, no_photos: bool) -> Result:
     """Audit a model on the new images in DATA, or else on its own test split.
 
-    DATA is a folder or Parquet. Images in folders named after the model's classes count as labelled.
+    DATA is an image, any folder, or anything that run takes. An image counts as labelled if a folder above it, or its
+    row, names one of the model's classes.
     """
     from cbmflow.flows import launch
 

@@ -34,6 +34,7 @@ _ENVIRONMENT = {
     "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
 }
 
+data_argument = click.argument("data", required=False, type=click.Path())  # a Path would spoil a URL
 model_option = click.option(
     "--model", default="champion", show_default=True, help="A version, an alias or a model folder."
 )
@@ -55,7 +56,15 @@ def command(function: Callable[..., Result | Iterator[Result]]) -> click.Command
     """
 
     @click.command()
-    @click.option("-w", "--workspace", "root", metavar="DIR", default=".", help="The workspace.  [default: .]")
+    @click.option(
+        "-w",
+        "--workspace",
+        "root",
+        metavar="DIR",
+        type=click.Path(readable=False),
+        default=".",
+        help="The workspace.  [default: .]",
+    )
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
     @functools.wraps(function)
     def wrapped(root: str, as_json: bool, **options: Any) -> None:

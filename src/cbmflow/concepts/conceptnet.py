@@ -7,7 +7,7 @@ from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from cbmflow.concepts.questions import words
+from cbmflow.concepts.names import words
 from cbmflow.concepts.sources import Concept, merged
 from cbmflow.errors import UserError
 from cbmflow.logs import log

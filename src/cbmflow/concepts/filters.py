@@ -9,7 +9,7 @@ from typing import Literal
 import numpy as np
 from pydantic import BaseModel
 
-from cbmflow.concepts.questions import words
+from cbmflow.concepts.names import words
 from cbmflow.concepts.sources import PINNED, Concept
 from cbmflow.errors import UserError
 from cbmflow.matrices import Matrix

@@ -5,6 +5,7 @@ import unicodedata
 from collections.abc import Sequence
 from dataclasses import dataclass
 
+from cbmflow.concepts.names import words
 from cbmflow.files import digest
 
 # kind: (question, worked examples). The examples are far from one another, so that an answer follows the class.
@@ -88,11 +89,6 @@ def contrasts(pairs: Sequence[tuple[str, str]], samples: int, domain: str | None
     """Each pair is asked about from both sides."""
     sides = [side for pair in pairs for side in (pair, pair[::-1])]
     return [Question(label, "contrast", n, domain, seed, rival) for label, rival in sides for n in range(samples)]
-
-
-def words(label: str) -> str:
-    """A class folder's name as words: ``001.Black_footed_Albatross`` is "Black footed Albatross"."""
-    return " ".join(re.sub(r"^\d+\.(?=[^\W\d])", "", label).replace("_", " ").split())
 
 
 def parse(reply: Reply) -> list[str]:

@@ -1,18 +1,13 @@
-"""The raw concept pool: from an LLM's answers, or from the user's own file."""
+"""The raw concept pool: from an LLM's answers, merged with any others."""
 
-import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
-from pathlib import Path
 from typing import Protocol
 
-from pydantic import TypeAdapter, ValidationError
-
 from cbmflow.concepts import remote
-from cbmflow.concepts.questions import Question, Reply, parse, words
-from cbmflow.errors import UserError
+from cbmflow.concepts.names import words
+from cbmflow.concepts.questions import Question, Reply, parse
 from cbmflow.params import LlmParams
 
 PINNED = "pinned"
@@ -79,44 +74,3 @@ def merged(concepts: Iterable[Concept], classes: Sequence[str] = ()) -> list[Con
         )
         for text in sorted(alike)
     ]
-
-
-def tidied(text: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", text).split())
-
-
-def matching(path: Path) -> list[Path]:
-    """The file itself or, if there is none and its name has a * or a ?, those that the name matches."""
-    return [path] if path.exists() else sorted(path.parent.glob(path.name)) if re.search(r"[*?]", path.name) else []
-
-
-def read_file(path: Path) -> list[Concept]:
-    return merged(concept for file in matching(path) or [path] for concept in _read_one(file))
-
-
-def _read_one(path: Path) -> list[Concept]:
-    """One concept a line, without blank lines and those that start with #. Or JSON: a list for each class."""
-    try:
-        text = path.read_text(encoding="utf-8-sig")
-    except OSError as error:
-        raise UserError(
-            f"Cannot read concepts.file {path}: {error.strerror}. Give a text file with one concept a line, or use "
-            "--set concepts.file=null to ask an LLM."
-        ) from None
-    except UnicodeError:
-        text = "\0"
-    if "\0" in text:
-        raise UserError(f"concepts.file {path} is not UTF-8 text. Save it as UTF-8, with one concept a line.")
-    if path.suffix.lower() == ".json":
-        try:
-            lists = TypeAdapter(dict[str, list[str]]).validate_json(text)
-        except ValidationError:
-            raise UserError(
-                f'concepts.file {path} is not JSON with a list for each class. Write it as {{"apple": ["a stem"]}}.'
-            ) from None
-        concepts = [Concept(tidied(line), ["file"], [label]) for label, lines in lists.items() for line in lines]
-    else:
-        concepts = [Concept(line, ["file"]) for line in map(tidied, text.splitlines()) if not line.startswith("#")]
-    if not (concepts := [concept for concept in concepts if concept.concept]):
-        raise UserError(f"concepts.file {path} holds no concept. Write one a line, such as 'a long green stem'.")
-    return concepts

@@ -2,9 +2,10 @@
 
 from collections import Counter
 from collections.abc import Collection
+from operator import not_
 from typing import Literal
 
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cbmflow.data.listing import SPLITS
 
@@ -28,6 +29,13 @@ class Dataset(BaseModel, frozen=True):
     synthetic: bool = False
     images: list[Item]
     skipped: list[Skipped]
+    # These are left out when empty, so that the same data keeps its version.
+    untaught: dict[str, int] = Field(default={}, exclude_if=not_)
+    """For each class that only held-out splits have, how many of the skipped files it has."""
+    columns: dict[str, dict[str, str]] = Field(default={}, exclude_if=not_)
+    """Each further column of a table, by path."""
+    grouped_by: str | None = Field(default=None, exclude_if=not_)
+    """The one of them whose values never span splits."""
 
     @property
     def classes(self) -> list[str]:

@@ -6,14 +6,25 @@ from pathlib import Path
 from cbmflow.data.listing import SPLIT_NAMES, Found, Listing, printable
 from cbmflow.errors import UserError
 
-_CLUTTER = {"thumbs.db", "desktop.ini", "__macosx", "@eadir"}
-IMAGE_SUFFIXES = {".jpg", ".jpeg", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif", ".heic", ".ppm"}
+_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
+    *(".heic", ".heif", ".hif", ".ppm", ".pgm"),
+}
 _LAYOUT = "Put each class's images in a folder named after the class, as in photos/daisy/1.jpg."
 
 
-def _children(folder: Path) -> list[Path]:
+class NoClasses(UserError):
+    """The folders do not tell two classes apart."""
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def children(folder: Path) -> list[Path]:
     try:
-        return sorted(p for p in folder.iterdir() if not p.name.startswith(".") and p.name.lower() not in _CLUTTER)
+        return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
     except OSError as error:
         raise UserError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
 
@@ -22,7 +33,7 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
     """Every file under `folder`, in order, without hidden files and system clutter. Links are followed, loops not."""
     if folder.resolve() in above:
         return
-    for child in _children(folder):
+    for child in children(folder):
         if child.is_dir():
             yield from walk(child, above | {folder.resolve()})
         elif child.is_file() or not child.exists():  # a broken link is reported as unreadable
@@ -30,11 +41,11 @@ def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
 
 
 def scan(root: Path) -> Listing:
-    """List a data folder without reading any file, and refuse one that cannot be trained on."""
+    """List a data folder without reading any file, and refuse one whose layout is unclear."""
     if not root.is_dir():
-        problem = "is a file, not a folder. Unpack it if it is an archive" if root.exists() else "does not exist"
-        raise UserError(f"The data folder {root} {problem}. Give the folder that holds one folder per class.")
-    folders = [child for child in _children(root) if child.is_dir()]
+        problem = "is no folder, table, archive or Parquet file" if root.exists() else "does not exist"
+        raise UserError(f"The data {root} {problem}. Give the folder that holds one folder per class.")
+    folders = [child for child in children(root) if child.is_dir()]
     given = {folder.name: SPLIT_NAMES[folder.name.lower()] for folder in folders if _is_split(folder)}
     if not any(_holds_folders(root / name) for name in given):
         given = {}  # "train" holding only photos is a class: trains
@@ -65,15 +76,14 @@ def _is_split(folder: Path) -> bool:
 
 
 def _holds_folders(folder: Path) -> bool:
-    return any(child.is_dir() for child in _children(folder))
+    return any(child.is_dir() for child in children(folder))
 
 
 def _check_classes(root: Path, listing: Listing) -> None:
     if all(label.lower() in SPLIT_NAMES for label in listing.classes):
-        raise UserError(f"Found no class folders with images in {root}. {_LAYOUT}")
+        raise NoClasses(f"Found no class folders with images in {root}. {_LAYOUT}")
     if len(listing.classes) == 1:
         (only,) = listing.classes
         inner = root / only
         fix = f"If its subfolders are the classes, give {inner}." if inner.is_dir() and _holds_folders(inner) else ""
-        raise UserError(f"Found one class, '{only}', in {root}; a classifier needs at least two. {fix or _LAYOUT}")
-    listing.check_sizes()
+        raise NoClasses(f"Found one class, '{only}', in {root}; a classifier needs at least two. {fix or _LAYOUT}")

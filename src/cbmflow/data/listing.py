@@ -1,12 +1,15 @@
 """What a data source holds, found without reading any image."""
 
-import os
+import re
 import unicodedata
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping
+from dataclasses import dataclass, replace
+from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
 
+from cbmflow import limits
 from cbmflow.errors import UserError
 from cbmflow.files import digest
 
@@ -26,6 +29,8 @@ class Found:
     """The split that the user put it in."""
     cell: tuple[str, int] | None = None
     """Its column and row, if `file` is a Parquet file."""
+    cohort: str = ""
+    """The user's group, such as a patient. Elsewhere in the code, a group is the copies of one picture."""
 
 
 class Stamp(NamedTuple):
@@ -37,28 +42,99 @@ class Stamp(NamedTuple):
 
 
 class Listing:
-    """`key` changes when any of the files is added, removed, moved or written to."""
+    """Not a dataclass, as Prefect would search all its files for futures."""
 
-    def __init__(self, root: Path, files: list[Found], stray: dict[str, str], class_folders: list[str]) -> None:
-        self.files = files
-        self.stray = stray
-        """The reason for each path that is left out."""
-        self.classes = sorted({found.label for found in files})
-        self.empty = [name for name in class_folders if name not in self.classes]
-        self.stamps = {file: _stamp(file) for file in {found.file for found in files}}
-        self.key = digest([(found.path, self.stamps[found.file]) for found in files], stray, printable(str(root)))
+    def __init__(
+        self,
+        root: Path,
+        files: list[Found],
+        stray: dict[str, str],
+        class_folders: list[str],
+        columns: dict[str, dict[str, str]] | None = None,
+        missing: int = 0,
+    ) -> None:
+        """`stray` has the reason for each path that is left out, of which `missing` are files that should be there.
+
+        `columns` has each further column of a table, by path.
+        """
+        self.root, self.columns, self.missing = root, columns or {}, missing
+        self.grouped_by: str | None = None
+        self.notes = [
+            f"The folder '{name}' is empty, so it is not a class."
+            for name in sorted(set(class_folders) - {found.label for found in files})
+        ]
+        taught = matcher({found.label for found in files if found.split not in ("val", "test")})
+        self.files: list[Found] = []
+        self.stray, self.untaught = dict(stray), Counter[str]()
+        for found in files:
+            if found.split not in ("val", "test"):
+                self.files.append(found)
+            elif label := taught(found.label):
+                self.files.append(found if label == found.label else replace(found, label=label))
+            else:
+                self.stray[found.path] = f"its class, '{found.label}', has no training image"
+                self.untaught[found.label] += 1
+
+    @property
+    def classes(self) -> list[str]:
+        return sorted({found.label for found in self.files})
+
+    @cached_property
+    def stamps(self) -> dict[Path, Stamp | None]:
+        return {file: stamp_of(file) for file in {found.file for found in self.files}}
+
+    @cached_property
+    def key(self) -> str:
+        """Changes when any of the files is added, removed, moved or written to, or is listed in another way."""
+        listed = [(f.path, f.label, f.split, f.cohort, self.stamps[f.file]) for f in self.files]
+        return digest(listed, self.stray, self.columns, printable(str(self.root)))
+
+    def renamed(self, names: Mapping[str, str]) -> "Listing":
+        """A label that `names` lacks stays."""
+        name_of, label_of = namer(names), dict[str, str]()
+        for label in self.classes:
+            if (other := label_of.setdefault(name_of(label), label)) != label:
+                raise UserError(f"With data.names, '{other}' and '{label}' are both '{name_of(label)}'. Rename one.")
+        files = [replace(found, label=name_of(found.label)) for found in self.files]
+        listing = Listing(self.root, files, self.stray, [], self.columns, self.missing)
+        listing.notes, listing.untaught, listing.grouped_by = self.notes, self.untaught, self.grouped_by
+        return listing
 
     def check_sizes(self) -> None:
         counts = Counter(found.label for found in self.files)
-        for label in self.classes:
+        if len(counts) > limits.CLASSES:
+            raise UserError(
+                f"The data has {len(counts):,} classes, and the limit is {limits.CLASSES:,}. Check that its labels are "
+                "classes, and not one for each image."
+            )
+        for label in sorted(counts):
+            if len(label) > limits.CLASS_NAME:
+                raise UserError(f"The label '{label:.60}…' is over {limits.CLASS_NAME} characters long. Shorten it.")
             if counts[label] < len(SPLITS):
                 raise UserError(
                     f"Class '{label}' is too small to split: it has {counts[label]} file(s), and train, val and test "
-                    "each need an image. Add images to it, or move its folder out of the data."
+                    "each need an image. Add images to it, or take it out of the data."
                 )
 
 
-def _stamp(file: Path) -> Stamp | None:
+def matcher(names: Collection[str]) -> Callable[[str], str | None]:
+    """Finds the one of `names` that a name is, whatever its case, and its spaces, hyphens and underscores."""
+
+    def plain(name: str) -> str:
+        return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+
+    alike = Counter(map(plain, names))
+    exact, loose = set(names), {plain(name): name for name in names if alike[plain(name)] == 1}
+    return lambda name: name if name in exact else loose.get(plain(name))
+
+
+def namer(names: Mapping[str, str]) -> Callable[[str], str]:
+    """From a label to the name that the user has for it, if any."""
+    listed = matcher(names)
+    return lambda label: names.get(listed(label) or label, label)
+
+
+def stamp_of(file: Path) -> Stamp | None:
     try:
         stat = file.stat()
     except OSError:
@@ -68,4 +144,4 @@ def _stamp(file: Path) -> Stamp | None:
 
 def printable(name: str) -> str:
     """A file name as valid, composed Unicode."""
-    return unicodedata.normalize("NFC", os.fsencode(name).decode(errors="backslashreplace"))
+    return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))

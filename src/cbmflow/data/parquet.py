@@ -46,12 +46,11 @@ def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) ->
     rows = [image for file in files for image in _rows(file, splits[file], label_column)]
     found = _told_apart(image for image in rows if image.label)
     stray = {f"{printable(row.file.name)}/{row.cell[1]}": "no label" for row in rows if row.cell and not row.label}
+    if any(splits.values()) and not any(image.split == "train" for image in found):
+        raise UserError(f"No row of the train split in {root} has a label. Give labelled training data.")
     listing = Listing(root, found, stray, [])
     if len(listing.classes) < 2:
         raise UserError(f"Found {len(listing.classes)} class(es) in {root}. A classifier needs rows of two or more.")
-    if any(splits.values()) and not any(image.split == "train" for image in found):
-        raise UserError(f"No row of the train split in {root} has a label. Give labelled training data.")
-    listing.check_sizes()
     return listing
 
 
@@ -129,13 +128,10 @@ def _label(file: Path, column: str, value: int | str | None, names: list[str] | 
     """Empty for a row with no label, which Hugging Face marks as -1."""
     if value is None or value == -1:
         return ""
-    if isinstance(value, str):
-        return printable(value.strip())
-    if names is None or not 0 <= value < len(names):
-        raise UserError(
-            f"{file} gives no class name for {column} {value}, and concepts are made from the names. Write the column "
-            "as text, or with Hugging Face's ClassLabel type."
-        )
+    if isinstance(value, str) or names is None:
+        return printable(str(value).strip())
+    if not 0 <= value < len(names):
+        raise UserError(f"{file} gives no class name for {column} {value}. Write it again, with a name for each class.")
     if names.count(names[value]) > 1:
         raise UserError(f"{file} names several classes '{names[value]}'. Give each a name of its own.")
     return printable(str(names[value]).strip())

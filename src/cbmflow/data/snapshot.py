@@ -1,14 +1,14 @@
 """A private copy of the user's images, named by content. Every later step reads this copy, never the live folder."""
 
-import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from itertools import chain, groupby
 from pathlib import Path
 
-from cbmflow import files
+from cbmflow import files, limits
 from cbmflow.data.dataset import Skipped
 from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.folders import IMAGE_SUFFIXES
 from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import signature
@@ -17,9 +17,9 @@ from cbmflow.data.splits import Seen
 from cbmflow.errors import UserError
 from cbmflow.matrices import spans
 
-MAX_FILE_BYTES = 512 * 2**20
 READ_ERROR = "read error"
 THUMBNAIL_FROM = 336
+_LISTED = 10
 
 
 def _batches(images: list[Found]) -> Iterator[Sequence[tuple[Found, bytes | None]]]:
@@ -32,14 +32,6 @@ def _batches(images: list[Found]) -> Iterator[Sequence[tuple[Found, bytes | None
 
     for _, together in groupby(images, key=lambda found: found.file):
         yield from contents(list(together))
-
-
-def _stamp(path: str | Path) -> str:
-    try:
-        stat = os.stat(path)  # noqa: PTH116 - making a Path of each costs more than the call
-    except FileNotFoundError:
-        return ""
-    return f"{stat.st_size} {stat.st_mtime_ns}"
 
 
 class Snapshot:
@@ -74,8 +66,10 @@ class Snapshot:
         match finding := known.recall(found):
             case [reason]:
                 result: Seen | Skipped = Skipped(path=found.path, reason=reason)
-            case [sha256, copy] if sha256 in ledger.entries and copy == _stamp(f"{self.root}/{_place(sha256)}"):
-                result = Seen(found.path, found.label, sha256, ledger.entries[sha256].signature, found.split)
+            case [sha256, copy] if sha256 in ledger.entries and copy == files.stamp(f"{self.root}/{_place(sha256)}"):
+                result = Seen(
+                    found.path, found.label, sha256, ledger.entries[sha256].signature, found.split, found.cohort
+                )
             case _:
                 return None
         known.remember(found, finding)
@@ -85,8 +79,8 @@ class Snapshot:
         if found.cell and not stored:
             return Skipped(path=found.path, reason="its row holds no image bytes")
         try:
-            if (len(stored) if stored else found.file.stat().st_size) > MAX_FILE_BYTES:
-                return Skipped(path=found.path, reason=f"larger than {MAX_FILE_BYTES >> 20} MB")
+            if (len(stored) if stored else found.file.stat().st_size) > limits.IMAGE_BYTES:
+                return Skipped(path=found.path, reason=f"larger than {limits.size(limits.IMAGE_BYTES)}")
             data = stored or found.file.read_bytes()
             sha256 = files.sha256(data)
             entry = ledger.entries.get(sha256)
@@ -101,35 +95,45 @@ class Snapshot:
             return Skipped(path=found.path, reason=f"{READ_ERROR}: {error.strerror}")
         files.write(copy := self.file(sha256), data)
         if known:
-            known.remember(found, [sha256, _stamp(copy)])
-        return Seen(found.path, found.label, sha256, likeness, found.split)
+            known.remember(found, [sha256, files.stamp(copy)])
+        return Seen(found.path, found.label, sha256, likeness, found.split, found.cohort)
 
     def keep_only(self, hashes: Iterable[str]) -> None:
         wanted = set(map(_place, hashes))
-        for name in self._names():
+        for name in files.names_in(self.root):
             if name not in wanted and (name.startswith("images/") or name.endswith(files.PARTIAL)):
                 (self.root / name).unlink()
 
     def stamp(self) -> str:
-        """Changes when a file is added, removed or written to."""
-        return files.digest([(name, _stamp(f"{self.root}/{name}")) for name in self._names()])
-
-    def _names(self) -> list[str]:
-        start = len(str(self.root)) + 1
-        return sorted(f"{folder}/{name}"[start:] for folder, _, names in os.walk(self.root) for name in names)
+        return files.tree_stamp(self.root)
 
 
 def _place(sha256: str) -> str:
     return f"images/{sha256[:2]}/{sha256}"
 
 
-def check_readable(listing: Listing, seen: Sequence[Seen], skipped: Sequence[Skipped]) -> None:
+def check_readable(listing: Listing, seen: Sequence[Seen], skipped: Sequence[Skipped], most: float) -> None:
+    """`most` is the share of the files that may be lost."""
     for label in sorted(set(listing.classes) - {image.label for image in seen}):
         paths = {found.path for found in listing.files if found.label == label}
         example = next(entry for entry in skipped if entry.path in paths)
         raise UserError(
             f"Class '{label}' has no readable image ({example.path}: {example.reason}). Give it JPEG or PNG files, or "
-            "move its folder out of the data."
+            "take it out of the data."
+        )
+    photos = {name for image in seen for name in (image.path, image.path.rpartition(".")[0])}
+
+    def is_sidecar(path: str) -> bool:
+        """Such as 1.xmp or 1.jpg.json beside 1.jpg. No photo is lost with it."""
+        stem, _, suffix = path.rpartition(".")
+        return stem in photos and f".{suffix.lower()}" not in IMAGE_SUFFIXES
+
+    unread = [entry for entry in skipped if entry.path not in listing.stray and not is_sidecar(entry.path)]
+    if (lost := len(unread) + listing.missing) > most * (total := lost + len(seen)):
+        raise UserError(
+            f"{lost} of {total} files ({lost / total:.0%}) cannot be read, and data.max_skipped allows {most:.0%}. "
+            "Repair or remove them, or raise that setting to train without them. Among them:"
+            + "".join(f"\n  {entry.path}: {entry.reason}" for entry in unread[:_LISTED])
         )
 
 

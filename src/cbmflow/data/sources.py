@@ -1,22 +1,107 @@
 """Tell which kind of data a path holds, and list it."""
 
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 
-from cbmflow.data.folders import IMAGE_SUFFIXES, scan, walk
-from cbmflow.data.listing import Listing
+from cbmflow.data.columns import NoTable, Table, read_table
+from cbmflow.data.folders import IMAGE_SUFFIXES, NoClasses, children, scan, walk
+from cbmflow.data.listing import SPLIT_NAMES, Listing, printable
+from cbmflow.data.lookup import Lookup
+from cbmflow.data.sheets import SUFFIXES, is_table
+from cbmflow.data.table import scan_table
+from cbmflow.data.unpacked import Origin, Unpacked, is_packed, name_of
+from cbmflow.errors import UserError
+from cbmflow.params import DataParams
 
 
-def list_data(root: Path, label_column: str | None = None) -> Listing:
-    """Class folders, a Parquet file, or a folder of Parquet files."""
-    if not (tables := tables_in(root)):
-        return scan(root)
+@contextmanager
+def opened(origin: Origin, params: DataParams, unpacked: Unpacked, ask: bool) -> Iterator[tuple[Path, Path | None]]:
+    """The data as a path and, if it comes from an archive, the folder that it must stay within."""
+    if not is_packed(origin):
+        yield Path(origin), None
+        return
+    unpacked.update(origin, ask)
+    try:
+        yield _unwrapped(unpacked.folder, params), unpacked.folder.resolve()
+    except UserError as error:
+        raise UserError(str(error).replace(str(unpacked.folder), name_of(origin))) from None
 
-    from cbmflow.data.parquet import scan_parquet
 
-    return scan_parquet(root, tables, label_column)
+def _unwrapped(folder: Path, params: DataParams) -> Path:
+    """Down through folders that hold just one other, unless that is a split, or a class with its images."""
+    entries = children(folder)
+    inner = [entry for entry in entries if entry.is_dir()]
+    if len(inner) != 1 or inner[0].name.lower() in SPLIT_NAMES:
+        return folder
+    if any(entry.suffix.lower() == ".parquet" for entry in entries) or _manifests(folder, params, training=False):
+        return folder
+    return _unwrapped(inner[0], params) if any(e.is_dir() or is_table(e) for e in children(inner[0])) else folder
 
 
-def tables_in(root: Path) -> list[Path]:
+def list_data(
+    root: Path, params: DataParams | None = None, names: Mapping[str, str] | None = None, within: Path | None = None
+) -> Listing:
+    """Class folders, Parquet, or a table of paths and labels. `names` are for its labels."""
+    params, names = params or DataParams(), names or {}
+    listing = _scan(root, params, names, within)
+    if params.group and not is_table(listing.root):
+        raise UserError(f"data.group names a column, and {root} is no CSV, TSV or xlsx file. Give one, or unset it.")
+    listing = listing.renamed(names) if names else listing
+    listing.check_sizes()
+    return listing
+
+
+def _scan(root: Path, params: DataParams, names: Mapping[str, str], within: Path | None) -> Listing:
+    def listed(table: Table) -> Listing:
+        return scan_table(
+            table, Lookup(table.path.parent / (params.folder or "").replace("\\", "/"), within), params, names
+        )
+
+    if is_table(root) and root.exists():
+        return listed(read_table(root, params, training=True))
+    if tables := parquet_in(root):
+        from cbmflow.data.parquet import scan_parquet
+
+        return scan_parquet(root, tables, params.label)
+    if (params.image or params.label or params.group) and (table := table_in(root, params, training=True)):
+        return listed(table)
+    try:
+        listing = scan(root)
+    except NoClasses as error:
+        if table := table_in(root, params, training=True):
+            return listed(table)
+        for path in _tables(root)[:1]:
+            raise UserError(f"{error} Or, if {path.name} lists the images, give that file.") from None
+        raise
+    for path in _tables(root)[:1]:
+        listing.notes.append(f"The folders give the classes. To take them from {printable(path.name)}, set data.label.")
+    return listing
+
+
+def _tables(folder: Path) -> list[Path]:
+    return [p for p in children(folder) if p.suffix.lower() in SUFFIXES and p.is_file()] if folder.is_dir() else []
+
+
+def _manifests(folder: Path, params: DataParams, training: bool) -> list[Table]:
+    found = []
+    for path in _tables(folder):
+        with suppress(NoTable):
+            found.append(read_table(path, params, training))
+    return found
+
+
+def table_in(folder: Path, params: DataParams, training: bool) -> Table | None:
+    """The table of images at the top of a folder, if it has one."""
+    if len(tables := _manifests(folder, params, training)) > 1:
+        raise UserError(
+            f"Both {tables[0].path} and {tables[1].path.name} list images. Give one file, with a split column if they "
+            "are splits."
+        )
+    return tables[0] if tables else None
+
+
+def parquet_in(root: Path) -> list[Path]:
     if root.is_file():
         with root.open("rb") as stream:  # the hub's cache keeps a file under a name with no suffix
             return [root] if root.suffix.lower() == ".parquet" or stream.read(4) == b"PAR1" else []

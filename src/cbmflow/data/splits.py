@@ -23,7 +23,8 @@ class Seen:
     sha256: str
     signature: bytes
     given: str | None = None
-    """The split folder that the user put it in."""
+    """The split that the user put it in."""
+    cohort: str = ""
 
 
 def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int) -> tuple[list[Item], Ledger]:
@@ -31,15 +32,14 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
 
     In order of precedence an image goes to: the user's val or test folder; the split that the ledger has for its
     content, for a copy of it, or for the file that it overwrote; the split of its class that is furthest below its
-    share. The splits that the user did not provide are carved from their train folder.
+    share. The splits that the user did not provide are carved from their train folder. A cohort goes to one
+    split as a whole: if the ledger has its images in several, it is placed afresh.
     """
     given = {image.given for image in images}
     carved = {split: getattr(params, split) for split in ("val", "test") if split not in given}
     shares = {"train": 1 - sum(carved.values()), **carved}
     group_of, recorded = group_copies(images, ledger, params.copies == "similar")
-    groups: dict[str, list[Seen]] = defaultdict(list)
-    for image in images:
-        groups[group_of[image.sha256]].append(image)
+    groups = _inseparable(images, group_of)
 
     split_of: dict[Seen, str] = {}
     undecided = []
@@ -51,7 +51,12 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
         overwritten = [ledger.entries[ledger.paths[i.path]].split for i in free if i.path in ledger.paths]
         if len(free) < len(members):  # a copy is held out by the user; a third split must not get one too
             known = ["train"]
-        if earlier := known or overwritten:
+        if any(image.cohort for image in members):
+            if len(homes := {split if split in shares else "train" for split in known or overwritten}) == 1:
+                split_of |= dict.fromkeys(free, homes.pop())
+            else:
+                undecided.append(free)
+        elif earlier := known or overwritten:
             for image in free:
                 split = recorded.get(image.sha256, earlier[0])
                 split_of[image] = split if split in shares else "train"
@@ -66,12 +71,25 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
     items = [
         Item(path=i.path, label=i.label, sha256=i.sha256, split=split_of[i], group=group_of[i.sha256]) for i in images
     ]
-    _check_every_class_in_every_split(items, sizes, given)
+    _check_every_class_in_every_split(items, sizes, given, groups)
     entries = dict(ledger.entries)
     # Where the user put one file in two splits, what was carved for it is the part to remember.
     for image in sorted(images, key=lambda image: image.given not in ("val", "test")):
         entries[image.sha256] = Entry(split_of[image], group_of[image.sha256], image.signature)
     return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
+
+
+def _inseparable(images: Sequence[Seen], group_of: dict[str, str]) -> dict[str, list[Seen]]:
+    """The groups of copies, joined wherever they share a cohort. Each is named after the first of its groups."""
+    joined, first = DisjointSet(group_of[image.sha256] for image in images), dict[str, str]()
+    for image in images:
+        if image.cohort:
+            joined.merge(first.setdefault(image.cohort, group_of[image.sha256]), group_of[image.sha256])
+    name_of = {group: name for groups in joined.subsets() for name in [min(groups)] for group in groups}
+    members: dict[str, list[Seen]] = defaultdict(list)
+    for image in images:
+        members[name_of[group_of[image.sha256]]].append(image)
+    return members
 
 
 def _fill(
@@ -84,6 +102,9 @@ def _fill(
         labels = sorted({image.label for image in members})
         empty = [label for label in labels if not sizes[label, split]]
         last_chance = sum(left[label] <= sum(not sizes[label, other] for other in splits) for label in empty)
+        if any(image.cohort for image in members):  # where it takes its classes least beyond their shares
+            counts = Counter(image.label for image in members)
+            return last_chance, -sum(counts[k] * (sizes[k, split] + counts[k] / 2) / targets[k, split] for k in labels)
         # A held-out split should not be mostly one picture.
         fits = split == "train" or all(len(members) <= max(1, targets[label, split] / 2) for label in labels)
         return last_chance, fits, len(empty), sum(1 - sizes[label, split] / targets[label, split] for label in labels)
@@ -124,7 +145,7 @@ def group_copies(images: Sequence[Seen], ledger: Ledger, similar: bool) -> tuple
 
 
 def _check_every_class_in_every_split(
-    items: list[Item], sizes: Counter[tuple[str, str]], given: set[str | None]
+    items: list[Item], sizes: Counter[tuple[str, str]], given: set[str | None], together: dict[str, list[Seen]]
 ) -> None:
     for label in sorted({item.label for item in items}):
         for split in SPLITS:
@@ -135,9 +156,16 @@ def _check_every_class_in_every_split(
                     f"Class '{label}' has no readable image for your {split} split. Every split needs every class: "
                     f"add images of it under {split}, or remove the class from all splits."
                 )
+            holding = [some for some in together.values() if any(image.label == label for image in some)]
+            if any(image.cohort for some in holding for image in some):
+                raise UserError(
+                    f"Class '{label}' has no image for {split}: it lies in {len(holding)} group(s), counting those "
+                    "that share a picture as one, and a group never spans or leaves its split. Add images of it from "
+                    "other groups, or take it out of the data."
+                )
             members = [item for item in items if item.label == label]
             distinct = len({item.group for item in members})
-            fix = "Add images to it, or move its folder out of the data."
+            fix = "Add images to it, or take it out of the data."
             if distinct < len(SPLITS):
                 cause = f"its {len(members)} readable image(s) show {distinct} distinct picture(s)"
             else:

@@ -1,7 +1,6 @@
 """Run a network on the CPU through OpenVINO."""
 
 import io
-import os
 import threading
 import warnings
 from collections.abc import Sequence

@@ -60,4 +60,7 @@ def sentence_embeddings(texts: Sequence[str]) -> np.ndarray:
 
 def mixed_similarity(sentences: np.ndarray, clips: np.ndarray) -> np.ndarray:
     """(sentence cosine + 3 CLIP cosine) / 4, for every pair of rows."""
-    return (sentences @ sentences.T + 3 * clips @ clips.T) / 4
+    mixed = 3 * clips @ clips.T
+    mixed += sentences @ sentences.T
+    mixed /= 4  # in place, as it is the largest array of a run with many concepts
+    return mixed

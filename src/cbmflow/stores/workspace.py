@@ -12,10 +12,13 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from cbmflow import files
+from cbmflow.data.download import is_url, public
+from cbmflow.data.names import read_names
 from cbmflow.data.snapshot import Snapshot
+from cbmflow.data.unpacked import Origin, Unpacked
 from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.logs import log
-from cbmflow.params import ParamsFile
+from cbmflow.params import DataParams, ParamsFile
 from cbmflow.stores import git
 
 FORMAT = 1
@@ -122,10 +125,31 @@ class Workspace:
         return path.relative_to(self.root).as_posix() if path.is_relative_to(self.root) else str(path)
 
     def path_of(self, setting: str) -> Path:
-        return (self.root / Path(setting).expanduser()).resolve()
+        path = self.root / Path(setting).expanduser()
+        return (path if path.exists() else self.root / Path(setting.replace("\\", "/")).expanduser()).resolve()
 
-    def check_apart_from(self, data: Path) -> None:
+    def data_setting(self, typed: str) -> str:
+        """How params.yaml names data that was given on the command line."""
+        return public(typed) if is_url(typed) else self.setting_for(Path(typed))
+
+    def origin_of(self, setting: str) -> Origin:
+        if is_url(setting) and public(setting) != setting.partition("#")[0]:
+            raise UserError(
+                f"The address {public(setting)} has a password or signature, which as a setting would be recorded with "
+                f"every model. Take it out of {PARAMS}. Give the whole address as a command's DATA, or use ~/.netrc."
+            )
+        return setting if is_url(setting) else self.path_of(setting)
+
+    def unpacked(self, purpose: Literal["training", "audit"]) -> Unpacked:
+        return Unpacked(self.cache / f"{purpose}-archive")
+
+    def class_names(self, params: DataParams) -> dict[str, str]:
+        return read_names(self.path_of(params.names)) if params.names else {}
+
+    def check_apart_from(self, data: Origin) -> None:
         """Refuse a data folder that a run would write into."""
+        if isinstance(data, str):
+            return
         if self.root.is_relative_to(data):
             raise UserError(
                 f"The workspace {self.root} lies in the data folder {data}, which cbmflow never writes to. Choose "

@@ -1,0 +1,97 @@
+"""Accuracy by the further columns of a user's table, such as a site or an age."""
+
+import math
+import re
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbmflow.audit import measures
+from cbmflow.audit.findings import Finding, quoted
+from cbmflow.audit.measures import Accuracy
+from cbmflow.audit.performance import FAR_BEHIND
+from cbmflow.data.dataset import Dataset
+
+_FEW_VALUES = 12
+_LISTED = 500
+_RANGES = 4
+
+
+@dataclass(frozen=True)
+class Slice:
+    value: str
+    accuracy: Accuracy
+
+
+@dataclass(frozen=True)
+class Column:
+    name: str
+    groups: bool
+    """Whether its values are the groups that never span splits."""
+    distinct: int
+    ranges: bool
+    """Whether it holds many numbers, which are cut into quarters."""
+    slices: list[Slice]
+    """None are given of a column such as an ID, in which few images share a value."""
+    unlisted: int
+
+
+def by_column(dataset: Dataset, paths: Sequence[str], right: np.ndarray) -> list[Column]:
+    """`right` says for each of `paths` whether the model's answer is."""
+    return [
+        _column(name, name == dataset.grouped_by, [values.get(path, "") for path in paths], right)
+        for name, values in dataset.columns.items()
+        if paths
+    ]
+
+
+def _column(name: str, groups: bool, values: list[str], right: np.ndarray) -> Column:
+    distinct = len({value.casefold() for value in values})
+    ranges = {} if groups or distinct <= _FEW_VALUES else _ranges(values)
+    rows, spelling = defaultdict(list), dict[str, str]()
+    for row, value in enumerate(values):
+        rows[ranges.get(value) or spelling.setdefault(value.casefold(), value)].append(row)
+    if len(rows) > max(_FEW_VALUES, 0.8 * len(values)):
+        return Column(name, groups, distinct, False, [], distinct)
+    largest = sorted(rows, key=lambda value: (-len(rows[value]), value))[:_LISTED]
+    slices = [Slice(value, measures.accuracy(right[rows[value]])) for value in largest]
+    order = list(ranges.values())
+    slices.sort(key=lambda s: order.index(s.value) if s.value in order else len(order) + s.accuracy.value)
+    return Column(name, groups, distinct, bool(ranges), slices, len(rows) - len(slices))
+
+
+def _number(text: str) -> float:
+    try:
+        # 007 is a code, and 1,234 could be either of two numbers.
+        return math.nan if re.match(r"0\d|-?[1-9]\d{0,2},\d{3}$", text) else float(text.replace(",", "."))
+    except ValueError:
+        return math.nan
+
+
+def _ranges(values: list[str]) -> dict[str, str]:
+    """Each number's quarter, lowest first, unless the column has more than a few values that are none."""
+    numbers = {value: number for value in set(values) if math.isfinite(number := _number(value))}
+    if len(set(values)) - len(numbers) > 3:
+        return {}
+    edges = np.quantile([numbers[value] for value in values if value in numbers], np.arange(1, _RANGES) / _RANGES)
+    quarters = defaultdict(list)
+    for value in sorted(numbers, key=lambda value: (numbers[value], value)):
+        quarters[int(np.searchsorted(edges, numbers[value]))].append(value)
+    return {v: f"{some[0]} to {some[-1]}" if some[1:] else v for some in quarters.values() for v in some}
+
+
+def findings(columns: Sequence[Column], overall: Accuracy) -> Iterator[Finding]:
+    for column in columns:
+        behind = [each for each in column.slices if each.accuracy.high < overall.value - FAR_BEHIND]
+        if behind := sorted(behind, key=lambda each: each.accuracy.high):
+            worst = behind[0]
+            yield Finding(
+                "weak_slice",
+                "warning",
+                f"The model does far worse where '{column.name}' is {quoted([each.value for each in behind])} than "
+                f"overall. Of {worst.accuracy.images} images with '{worst.value}', it gets {worst.accuracy.right} "
+                "right.",
+                "See whether those images differ in their classes or their looks, and add more like them.",
+            )

@@ -1,0 +1,155 @@
+"""Images listed in a CSV, TSV or xlsx file, with their labels and perhaps splits, groups and more."""
+
+import os
+import re
+from collections import Counter, defaultdict
+from collections.abc import Collection
+from dataclasses import replace
+
+from cbmflow.data.columns import Table
+from cbmflow.data.listing import SPLIT_NAMES, Found, Listing, printable
+from cbmflow.data.lookup import Lookup
+from cbmflow.data.sheets import tidied
+from cbmflow.errors import UserError
+from cbmflow.params import DataParams
+
+_FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
+_LEAST_LETTERS = 3
+"""In shorter labels, such as A and a, the case may be the very difference."""
+
+Numbered = list[tuple[int, Found]]
+
+
+def _text(cell: str) -> str:
+    return "" if cell in _FORMULA_ERRORS else tidied(cell)
+
+
+def _rows(table: Table, lookup: Lookup) -> tuple[Numbered, Numbered, dict[str, dict[str, str]]]:
+    """The rows whose file is there; those whose file is not; and each further column's values, by path."""
+    present: Numbered = []
+    missing: Numbered = []
+    further = table.further()
+    columns: dict[str, dict[str, str]] = {name: {} for name in further}
+    for number, cells in table.rows:
+        if any("\n" in cells[place] for place in table.roles.values()):
+            raise UserError(f"A value in row {number} of {table.path} runs over several lines. Check its quotes.")
+        typed = table.cell(cells, "image")
+        file = lookup.find(typed)
+        path = printable(os.path.relpath(file, lookup.base)) if file else typed[:300] or f"row {number}"
+        label, split, group = (_text(table.cell(cells, role)) for role in ("label", "split", "group"))
+        found = Found(file or lookup.base, path, label, split.lower() or None, cohort=group.casefold())
+        (present if file else missing).append((number, found))
+        for name, place in further.items() if file else ():
+            columns[name][path] = _text(cells[place])
+    return present, missing, {name: values for name, values in columns.items() if any(values.values())}
+
+
+def _stray(table: Table, missing: Numbered) -> dict[str, str]:
+    return {found.path: f"no such file, in row {number} of {printable(table.path.name)}" for number, found in missing}
+
+
+def _not_found(table: Table, lookup: Lookup, missing: Numbered, what: str, otherwise: str = "") -> UserError:
+    number, found = missing[0]
+    fix = "If they start from another folder, name it with --set data.folder=FOLDER."
+    if re.match(r"[A-Za-z]:[\\/]|[\\/]|\w+://", found.path):
+        fix = "Write them from that folder, as in daisy/1.jpg."
+    return UserError(
+        f"In {table.path}, {what} lead to no file, such as '{found.path}' in row {number}. Paths are read from "
+        f"{lookup.base}. {fix}{otherwise}"
+    )
+
+
+def scan_table(table: Table, lookup: Lookup, params: DataParams, named: Collection[str]) -> Listing:
+    """The labels among the `named` are taken as they are spelled."""
+    present, missing, columns = _rows(table, lookup)
+    stray = _stray(table, missing) | {found.path: "no label" for _, found in present if not found.label}
+    present, missing = ([row for row in rows if row[1].label] for rows in (present, missing))
+    if len(missing) > params.max_skipped * (total := len(present) + len(missing)) or (missing and not present):
+        otherwise = " To train without them, raise data.max_skipped." * bool(present)
+        raise _not_found(table, lookup, missing, f"{len(missing)} of {total} paths", otherwise)
+    # One such row may be a footer. More are a class, which must not vanish.
+    labels = {found.label.casefold() for _, found in present}
+    for label, count in Counter(found.label for _, found in missing).items():
+        if count > 1 and label.casefold() not in labels:
+            raise _not_found(
+                table, lookup, [row for row in missing if row[1].label == label], f"all paths of '{label}'"
+            )
+    present = _with_splits(table, present)
+    _check_groups(table, present)
+    spelling = _spellings(table, present, named)
+    images = dict.fromkeys(replace(found, label=spelling[found.label]) for _, found in present)
+    listing = Listing(table.path, sorted(images, key=lambda f: f.path.split("/")), stray, [], columns, len(missing))
+    if len(listing.classes) < 2:
+        raise UserError(
+            f"Found {len(listing.classes)} class(es) in the column '{table.header[table.roles['label']]}' of "
+            f"{table.path}. A classifier needs rows of two or more."
+        )
+    listing.grouped_by = next(
+        (n for n, at in table.further().items() if n in columns and at == table.roles.get("group")), None
+    )
+    listing.notes = _notes(table, present, spelling, list(columns))
+    return listing
+
+
+def any_rows(table: Table, lookup: Lookup) -> Listing:
+    """Every row, whatever its split. Its label is empty if it has none."""
+    present, missing, columns = _rows(table, lookup)
+    if missing and not present:
+        raise _not_found(table, lookup, missing, "all paths")
+    images = dict.fromkeys(replace(found, split=None, cohort="") for _, found in present)
+    return Listing(table.path, list(images), _stray(table, missing), [], columns)
+
+
+def _with_splits(table: Table, rows: Numbered) -> Numbered:
+    """If no row says train, those that say nothing are."""
+    if not any(found.split for _, found in rows):
+        return rows
+    says_train = any(SPLIT_NAMES.get(found.split or "") == "train" for _, found in rows)
+    for number, found in rows:
+        if found.split not in SPLIT_NAMES and (found.split or says_train):
+            has = f"the split '{found.split:.80}'" if found.split else "no split, while others have"
+            raise UserError(f"Row {number} of {table.path} has {has}. Write train, val or test.")
+    if not says_train and all(found.split for _, found in rows):
+        raise UserError(f"No labelled row of {table.path} is in the train split. Add some, or remove the split column.")
+    return [(number, replace(found, split=SPLIT_NAMES[found.split or "train"])) for number, found in rows]
+
+
+def _check_groups(table: Table, rows: Numbered) -> None:
+    first: dict[str, tuple[int, str | None]] = {}
+    for number, found in rows:
+        earlier, split = first.setdefault(found.cohort, (number, found.split))
+        if found.cohort and split != found.split:
+            raise UserError(
+                f"In {table.path}, the group '{found.cohort:.80}' is in {split} (row {earlier}) and in {found.split} "
+                f"(row {number}), so the model would be tested on what it has seen. Put each group in one split, or "
+                "remove the split column to have that done."
+            )
+
+
+def _spellings(table: Table, rows: Numbered, named: Collection[str]) -> dict[str, str]:
+    """For each label, the commonest of those that differ from it only in case."""
+    counts, alike = Counter(found.label for _, found in rows), defaultdict(list)
+    for label in sorted(counts, key=lambda label: (counts[label], label), reverse=True):
+        alike[label.casefold()].append(label)
+    spelling: dict[str, str] = {}
+    for labels in alike.values():
+        listed = [label for label in labels if label in named]
+        if len(labels) > max(1, len(listed)) and (listed[1:] or sum(map(str.isalpha, labels[0])) < _LEAST_LETTERS):
+            number = next(number for number, found in rows if found.label == labels[-1])
+            raise UserError(
+                f"In {table.path}, the label '{labels[-1]}' (row {number}) differs from '{labels[0]}' only in case. "
+                "Spell them alike or, if they are two classes, give each a name in data.names."
+            )
+        spelling |= {label: label if label in listed else (listed or labels)[0] for label in labels}
+    return spelling
+
+
+def _notes(table: Table, rows: Numbered, spelling: dict[str, str], further: list[str]) -> list[str]:
+    roles = ", ".join(f"'{table.header[place]}' as the {role}" for role, place in table.roles.items())
+    notes = [f"In {printable(table.path.name)}, taking {roles}."]
+    notes += [f"The label '{label}' is taken as '{usual}'." for label, usual in spelling.items() if label != usual]
+    if "group" not in table.roles and further:
+        notes.append(f"If images with one value of {' or '.join(further[:5])} must share a split, set data.group.")
+    elif "group" in table.roles and (alone := sum(not found.cohort for _, found in rows)):
+        notes.append(f"{alone} row(s) have no group, so each is split by itself.")
+    return notes

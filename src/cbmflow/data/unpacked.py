@@ -1,0 +1,64 @@
+"""The contents of one archive, kept for as long as that archive stays the same."""
+
+import json
+import tempfile
+from contextlib import suppress
+from pathlib import Path
+
+from cbmflow import files
+from cbmflow.data.archives import is_archive, unpack
+from cbmflow.data.download import Unreachable, download, public
+from cbmflow.data.listing import printable, stamp_of
+from cbmflow.logs import log
+
+Origin = Path | str
+"""Where data comes from: a path, or the address of an archive."""
+
+
+def is_packed(origin: Origin) -> bool:
+    return isinstance(origin, str) or is_archive(origin)
+
+
+def name_of(origin: Origin) -> str:
+    return public(origin) if isinstance(origin, str) else printable(str(origin))
+
+
+class Unpacked:
+    """`home` is its own, and only the holder of the workspace's lock may use it."""
+
+    def __init__(self, home: Path) -> None:
+        self.home, self.folder, self._note = home, home / "files", home / "note.json"
+
+    def update(self, origin: Origin, ask: bool = True) -> None:
+        """Without `ask`, a server is not asked whether it has a newer one."""
+        name = name_of(origin)
+        held = self._held(name)
+        if held and isinstance(origin, str) and not ask:
+            return
+        files.write(self.home / ".gitignore", b"*\n")
+        with tempfile.TemporaryDirectory(files.PARTIAL, ".", self.home) as scratch:
+            archive, folder = Path(scratch, "archive") if isinstance(origin, str) else origin, Path(scratch, "files")
+            try:
+                version = download(origin, archive, held) if isinstance(origin, str) else files.digest(stamp_of(origin))
+            except Unreachable:
+                if not held:
+                    raise
+                log.warning("%s cannot be reached, so the copy that was last downloaded is used.", name)
+                return
+            if version == held:
+                return
+            log.info("Unpacking %s", name)
+            files.remove(self.folder)
+            folder.mkdir()
+            unpack(archive, folder, name)
+            folder.rename(self.folder)
+        note = {"name": name, "version": version, "stamp": files.tree_stamp(self.folder)}
+        files.write(self._note, files.json_bytes(note))
+
+    def _held(self, name: str) -> str | None:
+        """The version of that archive which is here, whole."""
+        with suppress(OSError, ValueError, KeyError):
+            note = json.loads(self._note.read_bytes())
+            if note["name"] == name and self.folder.exists() and note["stamp"] == files.tree_stamp(self.folder):
+                return note["version"]
+        return None
