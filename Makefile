@@ -7,18 +7,34 @@ INSTALLED := $(VENV)/.installed
 SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
 BENCH_DATA ?= ../shared/data
 BENCH ?= accuracy leads layer solver embedding scale gpu lime_speed faults gate updates cluster watermark suggestions exported
+CONSTRAINTS ?= constraints.txt
 export DATA WORKSPACE
 
-.PHONY: run test lint bench install
+.PHONY: run test test-oldest lint docs bench install constraints
 
-# Each data folder gets a workspace of its own under workspaces/, which git ignores.
+# Each DATA gets a workspace of its own under workspaces/, which git ignores.
 run: $(INSTALLED)
-	@name=$${DATA:+$$(basename -- "$$DATA")-$$( (cd -- "$$DATA" 2>/dev/null && pwd) | cksum | cut -c1-6)}; \
+	@plain=$${DATA%%\?*}; \
+	name=$${DATA:+$$(basename -- "$$plain")-$$( (cd -- "$$DATA" 2>/dev/null && pwd || echo "$$plain") | cksum | cut -c1-6)}; \
 	$(BIN)/cbmflow run -w "$${WORKSPACE:-workspaces/$${name:-sample}}" $${DATA:+-- "$$DATA"}
 
 # Threads that spin while they wait would take the other worker's core.
 test: $(INSTALLED)
 	OMP_WAIT_POLICY=passive $(BIN)/pytest -n 2 --dist load --maxschedchunk 1
+
+# The same tests, with each dependency at the lower bound that pyproject.toml gives it.
+test-oldest:
+	@mkdir -p build
+	sed -n '/^dependencies/,/^]/s/^ *"\([^[>]*\)[^>]*>=\([^,"]*\).*/\1==\2/p' pyproject.toml > build/oldest.txt
+	$(MAKE) test VENV=.venv-oldest CONSTRAINTS=build/oldest.txt
+
+# Pins what is installed. To move the pins: rm -r .venv && make test constraints CONSTRAINTS=
+constraints: $(INSTALLED)
+	{ echo "# A set that passes the tests on Linux with Python 3.11. Written by: make constraints"; \
+	$(BIN)/pip list --format freeze --exclude cbmflow --exclude pip | sed 's/+.*//'; } > constraints.txt
+
+docs: $(INSTALLED)
+	$(BIN)/python docs/generate.py
 
 lint: $(INSTALLED)
 	$(BIN)/ruff check .
@@ -32,9 +48,9 @@ bench: $(INSTALLED)
 install: $(INSTALLED)
 
 # A strict editable install links each file, so that mypy can follow flows/ and tasks/ into the package.
-$(INSTALLED): pyproject.toml $(SOURCES)
+$(INSTALLED): pyproject.toml $(CONSTRAINTS) $(SOURCES)
 	@test -n "$(PYTHON)" || { echo "cbmflow needs Python 3.11 or newer. Install it, or set PYTHON." >&2; exit 2; }
 	@test -x $(BIN)/pip || $(PYTHON) -m venv $(VENV)
 	@echo "Installing cbmflow into $(VENV). The first time takes a few minutes." >&2
-	@$(BIN)/pip install --quiet $(PIP_FLAGS) --editable '.[dev]' --config-settings editable_mode=strict
+	@$(BIN)/pip install --quiet $(PIP_FLAGS) $(CONSTRAINTS:%=--constraint %) --editable '.[dev]' --config-settings editable_mode=strict
 	@touch $@

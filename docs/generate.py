@@ -19,8 +19,8 @@ COMMANDS = f"""\
 {NOTE}
 
 Every command takes `-w DIR`, the workspace (default `.`), and `--json`, which makes standard output
-[one JSON document](json.md). Progress goes to standard error. The exit code is 0 when done, 2 for bad input or settings,
-3 for a critical finding under `--strict`, and 1 for anything else.
+[one JSON document](json.md). Progress goes to standard error. The exit code is 0 when done, 2 for bad input or
+settings, 3 for a critical finding under `--strict`, and 1 for anything else.
 
 The `champion` is the last version to pass [the gate](retraining.md#the-gate), or to be promoted.
 """
@@ -31,8 +31,8 @@ PARAMETERS = f"""\
 
 Edit `params.yaml` in the workspace, or use `cbmflow run --set head.nec=5`, which saves the change. `null` unsets a key
 whose default is none. An unknown key is refused, with the nearest valid one. A relative path in the file is read from
-the workspace, and may have backslashes. The file is UTF-8. Text stays as it is typed, even `007` or `no`, and `1e-4` is a
-number.
+the workspace, and may have backslashes. The file is UTF-8. Text stays as it is typed, even `007` or `no`, and `1e-4`
+is a number.
 
 | key | default | meaning |
 |---|---|---|"""

@@ -9,13 +9,13 @@ from cbmflow.files import json_bytes
 from cbmflow.logs import log
 from cbmflow.method.layer import HELD_OUT_ROWS
 from cbmflow.params import Params
+from cbmflow.progress import progress
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Workspace
 from cbmflow.tasks.cache import File
 from cbmflow.tasks.cluster import Cluster
 from cbmflow.tasks.embed import Shard, embed_on_cluster, embed_shard
 from cbmflow.tasks.layer import Taught, try_layer
-from cbmflow.tasks.progress import progress
 
 FIRST_TEACHER_IMAGES = 1000
 _LEAST_SHARD = 1024

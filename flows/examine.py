@@ -16,6 +16,7 @@ from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, Embedder
 from cbmflow.method.layer import HELD_OUT_ROWS
 from cbmflow.model import read_applied
 from cbmflow.params import AuditParams
+from cbmflow.progress import progress
 from cbmflow.stores.registry import Registry
 from cbmflow.tasks import checks
 from cbmflow.tasks.audit import Audited, Evidence, Example, audit
@@ -24,7 +25,6 @@ from cbmflow.tasks.cache import File
 from cbmflow.tasks.cases import Prediction, explain_example, predict
 from cbmflow.tasks.encoders import has_classifier
 from cbmflow.tasks.head import Stored
-from cbmflow.tasks.progress import progress
 from cbmflow.tasks.report import Reported, report
 
 _CASES_AT_ONCE = 64

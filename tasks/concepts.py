@@ -16,10 +16,10 @@ from cbmflow.files import json_bytes
 from cbmflow.logs import log
 from cbmflow.matrices import spans
 from cbmflow.params import ConceptParams
+from cbmflow.progress import progress
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
 from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.progress import progress
 
 
 class Answer(BaseModel):

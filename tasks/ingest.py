@@ -13,10 +13,10 @@ from cbmflow.errors import UserError
 from cbmflow.files import file_sha256, json_bytes
 from cbmflow.logs import log
 from cbmflow.params import DataParams
+from cbmflow.progress import progress
 from cbmflow.stores import versions
 from cbmflow.stores.workspace import LEDGER, Workspace
 from cbmflow.tasks.cache import File, code_version, step
-from cbmflow.tasks.progress import progress
 
 
 class Split(BaseModel):

@@ -34,7 +34,8 @@ for _name in list(os.environ):
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
 
 BIN = Path(sys.executable).parent
-SHARED = Path(__file__).parents[2] / "shared" / "data"
+CHECKOUT = Path(__file__).parents[1]
+SHARED = CHECKOUT.parent / "shared" / "data"
 CLIP = "open_clip:ViT-B-32/openai"
 CONCEPTS = [
     "a red octagon",

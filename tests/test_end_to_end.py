@@ -1,17 +1,21 @@
-"""The installed command in a process of its own, with its own Prefect server and the embedded LLM."""
+"""The command from a built wheel, in a process of its own, with its own Prefect server and the embedded LLM."""
 
 import json
+import os
 import re
+import shutil
 import socket
 import sqlite3
 import subprocess
 import sys
+import sysconfig
 import time
+import venv
 from contextlib import closing
 
 import httpx
 import pytest
-from conftest import Cli, shell
+from conftest import CHECKOUT, Cli, shell
 
 from cbmflow import hub
 from cbmflow.concepts.embedded import DEFAULT_MODEL
@@ -37,8 +41,27 @@ sys.addaudithook(guard)
 """
 
 
+@pytest.fixture
+def installed(tmp_path):
+    """The command in a new venv that borrows this one's dependencies."""
+    source, home = tmp_path / "source", tmp_path / "venv"
+    source.mkdir()
+    for name in ("src", "flows", "tasks", "pyproject.toml", "README.md", "LICENSE"):
+        (shutil.copytree if (CHECKOUT / name).is_dir() else shutil.copy)(CHECKOUT / name, source / name)
+    for stale in source.rglob("*.egg-info"):
+        shutil.rmtree(stale)
+    shell("pip", "wheel", "--no-deps", "--no-build-isolation", "--no-index", source, cwd=tmp_path)
+    shutil.rmtree(source)
+    venv.create(home)
+    shell("pip", "--python", home / "bin" / "python", "install", "--no-deps", *tmp_path.glob("*.whl"), cwd=tmp_path)
+    (packages,) = home.glob("lib/*/site-packages")
+    assert {path.name.partition("-")[0] for path in packages.iterdir()} == {"cbmflow"}
+    (packages / "dependencies.pth").write_text(sysconfig.get_path("purelib"))
+    return home / "bin" / "cbmflow"
+
+
 @pytest.mark.long
-def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
+def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first, installed):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 
     for loader in (AutoTokenizer, AutoModelForCausalLM):  # `first` has fetched the other models
@@ -46,8 +69,9 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     (tmp_path / "guard").mkdir()
     (tmp_path / "guard" / "sitecustomize.py").write_text(GUARD)
     env = {"PYTHONPATH": str(tmp_path / "guard"), "NETWORK_LOG": str(tmp_path / "hosts")}
+    env |= {"GIT_CONFIG_GLOBAL": os.devnull, "GIT_CONFIG_NOSYSTEM": "1"}  # a user whom git does not know
     shorter = "--set=audit.examples=1", "--set=audit.lime_samples=64", "--set=concepts.samples=1"
-    outcome = json.loads(shell("cbmflow", "run", "-w", "ws", "--json", *shorter, cwd=tmp_path, env=env))
+    outcome = json.loads(shell(installed, "run", "-w", "ws", "--json", *shorter, cwd=tmp_path, env=env))
 
     assert outcome["synthetic"] and outcome["promoted"] and outcome["accuracy"] >= 0.9
     assert outcome["concepts"] >= 20 and outcome["nec"] == 10
@@ -56,7 +80,7 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first):
     assert not [finding for finding in outcome["findings"] if finding["kind"] in ("shortcut", "split_leak")]
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
 
-    summary = shell("cbmflow", "run", cwd=tmp_path / "ws", env=env)
+    summary = shell(installed, "run", cwd=tmp_path / "ws", env=env)
     assert "Nothing new to register" in summary and outcome["report"] in summary and "cbmflow predict" in summary
     assert set((tmp_path / "hosts").read_text().split()) <= {"127.0.0.1", "::1"}
     assert "127.0.0.1" in (tmp_path / "hosts").read_text()

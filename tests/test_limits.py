@@ -64,16 +64,16 @@ def test_input_past_a_limit_is_refused(tmp_path, file_server):
     refusals = {
         "predict wide.png": "over 250 million pixels",
         "predict thin.png": "over 500 times",
-        "explain large.jpg": "larger than 512 MB",
+        "explain large.jpg": "larger than 512MB",
         "run bomb.zip": "100 times its own size",
-        "run bomb.tgz": "the limit is 1 TB",
-        f"run {file_server.url}/a.zip": "holds 2 TB or more",
-        "run bomb.xlsx": "the limit is 128 MB",
-        "run large.csv": "the limit is 512 MB",
+        "run bomb.tgz": "the limit is 1.00TB",
+        f"run {file_server.url}/a.zip": "holds 2.00TB or more",
+        "run bomb.xlsx": "the limit is 128MB",
+        "run large.csv": "the limit is 512MB",
         "run classes.csv": "the limit is 10,000",
         "run --set concepts.file=concepts.txt": "over 30,000 concepts",
-        "run --set concepts.file=large.txt": "the limit is 32 MB",
-        "run -w large": "the limit is 1 MB",
+        "run --set concepts.file=large.txt": "the limit is 32.0MB",
+        "run -w large": "the limit is 1.00MB",
     }
     done = subprocess.run(
         [sys.executable, "-c", CAPPED], cwd=tmp_path, input="\n".join(refusals), capture_output=True, text=True

@@ -22,8 +22,9 @@ CONCEPTS = 30_000
 
 
 def size(count: float) -> str:
-    power = min(4, max(0, int(count).bit_length() - 1) // 10)
-    return f"{round(count / 1024**power, 1):g} {('bytes', 'kB', 'MB', 'GB', 'TB')[power]}"
+    from tqdm import tqdm
+
+    return str(tqdm.format_sizeof(count, "B", 1024))
 
 
 def check_bytes(path: Path, count: int, limit: int) -> None:

@@ -2,7 +2,6 @@
 
 import re
 import shutil
-import sys
 from netrc import NetrcParseError
 from pathlib import Path
 from urllib.parse import parse_qsl, urlsplit, urlunsplit
@@ -40,7 +39,8 @@ def public(url: str) -> str:
 def download(url: str, file: Path, held: str | None) -> str:
     """Return the version that the server has now. `file` is written unless the server shows that to be `held`."""
     import httpx
-    from tqdm import tqdm
+
+    from cbmflow.progress import progress
 
     name, passwords = public(url), Path.home() / ".netrc"
     try:
@@ -61,9 +61,7 @@ def download(url: str, file: Path, held: str | None) -> str:
                 return version
             room = min(limits.UNPACKED_BYTES, shutil.disk_usage(file.parent).free)
             _check_room(name, size, room)
-            interval = 0.2 if sys.stderr.isatty() else 15
-            bar = tqdm(desc="  downloaded", total=size or None, unit="B", unit_scale=True, mininterval=interval)
-            with file.open("wb") as out, bar:
+            with file.open("wb") as out, progress("downloaded", size or None, "B") as bar:
                 for chunk in response.iter_bytes():
                     bar.update(out.write(chunk))
                     _check_room(name, out.tell(), room)
