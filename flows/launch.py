@@ -43,7 +43,9 @@ def _typed(data: str | None, assignments: Sequence[str]) -> list[str]:
 
 def init(workspace: Workspace, data: str | None, assignments: Sequence[str]) -> None:
     file = settings(workspace, data, assignments)
-    check(workspace, file.params(), typed=_typed(data, assignments))
+    listing = check(workspace, file.params(), typed=_typed(data, assignments)).listing
+    for note in listing.notes if listing else ():
+        log.warning("%s", note)
     with workspace.locked():
         files.write(file.path, file.render())
         workspace.commit("Set up the cbmflow workspace")

@@ -66,11 +66,13 @@ def listed(tmp_path):
         zipped(under("one/two/") | {"README.txt": b"", "one/cover.jpg": b""}, compression=zipfile.ZIP_DEFLATED),
         zipped({name.replace("/", "\\"): data for name, data in under("wrap/").items()}),
         zipped(FILES | {"list.csv": b"not UTF-8: \xe9"}),
+        zipped(under("wrap/") | {"credits.csv": b"file,author"}),
+        tarred(FILES | {".venv/bin/python": (tarfile.SYMTYPE, "/usr/bin/python")}),
         from_a_mac(),
         tarred(under("./")),
         *(tarred(under("wrap/") | {"wrap/café/pipe": (tarfile.FIFOTYPE, "")}, f"w:{k}") for k in ("gz", "bz2", "xz")),
     ],
-    ids=range(9),
+    ids=range(11),
 )
 def test_an_archive_holds_what_the_folder_did(listed, archive):
     assert listed(archive) == FILES
@@ -91,6 +93,13 @@ def test_its_table_reaches_no_file_outside_it(listed, tmp_path):
     rows = [f"{name},{'ab'[n % 2]}" for n, name in enumerate([*flat, tmp_path / "private.jpg", "../../../private.jpg"])]
     table = {"labels.csv": "\n".join(["path,label", *rows])}
     assert listed(zipped({f"wrap/{name}": data for name, data in (flat | table).items()})) == flat
+
+
+@pytest.mark.parametrize(("header", "used"), [("path,label,group", True), ("path,label,probability", False)])
+def test_a_table_beside_class_folders_is_used_if_it_says_more(listed, header, used):
+    rows = [f"{name},{name.partition('/')[0]},{n}" for n, name in enumerate(FILES)]
+    archive = zipped(FILES | {"café/unlisted.jpg": b"", "list.csv": "\n".join([header, *rows])})
+    assert (listed(archive) == FILES) == used
 
 
 def test_nothing_is_written_outside_the_folder(tmp_path):
@@ -137,7 +146,10 @@ def test_an_address_is_fetched_again_only_for_a_newer_file(listed, file_server, 
     assert listed(url) == more
     (tmp_path / "home" / "files" / "café" / "0.jpg").unlink()
     assert listed(url, ask=False) == more
-    file_server.headers = {"Content-Length": 10**6}  # the connection breaks
+    file_server.content, whole = b"<html>", file_server.content
+    with pytest.raises(UserError, match="not to a page"):
+        listed(url)
+    file_server.content, file_server.headers = whole, {"Content-Length": 10**6}  # the connection breaks
     assert listed(url) == more
     with pytest.raises(Unreachable):
         listed(f"{file_server.url}/other.zip")
@@ -153,5 +165,7 @@ def test_an_address_is_fetched_again_only_for_a_newer_file(listed, file_server, 
 def test_an_address_is_shown_without_its_secrets():
     assert public("https://me:pw@example.org/a.zip?dl=1#top") == "https://example.org/a.zip?dl=1"
     assert public("https://example.org/a.zip?X-Amz-Date=1&X-Amz-Signature=f00") == "https://example.org/a.zip"
+    kept = "https://example.org/get?author=jo&design=3&file=photos-from-the-spring.zip"
+    assert public(f"{kept}&rlkey=a&api_key=b&access=c&t=9f86d081884c7d659a2f") == public(kept) == kept
     with pytest.raises(UserError, match="https://"):
         public("s3://bucket/a.zip")

@@ -60,6 +60,13 @@ def test_16_bits_are_scaled(kind):
     shows(saved(Image.fromarray(np.asarray(GREY, np.uint16) * 257), kind), GREY, within=3)
 
 
+def test_a_tiff_in_which_zero_is_white():
+    import tifffile
+
+    tifffile.imwrite(out := io.BytesIO(), 65535 - np.asarray(GREY, np.uint16) * 257, photometric="miniswhite")
+    shows(out.getvalue(), GREY, within=0)
+
+
 @pytest.mark.parametrize(
     ("mode", "kind"), [("L", "JPEG"), ("LA", "PNG"), ("1", "PNG"), ("CMYK", "JPEG"), ("CMYK", "TIFF"), ("P", "PNG")]
 )

@@ -98,6 +98,10 @@ def test_a_workbook_is_read_as_excel_shows_it(listed):
     sheet["C4"], sheet["C4"].number_format, sheet["XFD1048576"].number_format = 7, "000", "0"
     sheet.merge_cells("C4:C7")
     assert is_clean(listed(book))
+    sheet["D4"] = '=IF(TRUE, "train", "test")'
+    with pytest.raises(UserError, match=r"D4 .* never worked out"):
+        listed(book)
+    sheet["D4"] = "train"
     book.copy_worksheet(book["Sheet"]).append(HEADER)
     with pytest.raises(UserError, match="could both be meant"):
         listed(book)
@@ -113,15 +117,18 @@ def test_a_workbook_is_read_as_excel_shows_it(listed):
         (CLEAN.replace("label", "species"), r"among path, species.*data\.label"),
         (CLEAN.replace("site", "label"), "could both hold the label"),
         (CLEAN.replace('"', ""), "Row 14 .* more cells"),
-        (CLEAN + '"d0/é 0.jpg,007\n', "Row 18 .* not closed"),
+        (CLEAN + '"d0/é 0.jpg,007\n', "Row 18 .* unclosed quote"),
         (CLEAN.replace("val", "dev"), "Row 4 .* split 'dev'"),
+        (CLEAN.replace("split", "set").replace("train", "trian", 1), "Row 2 .* split 'trian'"),
+        (CLEAN.replace("split", "is_valid").replace("train", "0").replace("test", "1"), "looks like a split"),
+        (CLEAN.replace(",NA,", ",,"), "4 of 16 rows .* no label"),
         (CLEAN.replace("train", "", 1), "Row 2 .* no split"),
         (CLEAN.replace("p3", "p0"), r"'p0' is in train \(row 2\) and in test \(row 5\)"),
         (CLEAN.replace(",no,", ",No,", 1), r"'No' \(row 10\) differs from 'no' only in case"),
         (CLEAN.replace("\nd", "\nC:\\Photos\\d"), "16 of 16 paths lead to no file.*Write them from that folder"),
         (CLEAN + "d9/1.jpg,new\nd9/2.jpg,new\n", "all paths of 'new'"),
     ],
-    ids=range(14),
+    ids=range(17),
 )
 def test_what_cannot_be_read_is_named(listed, text, message):
     with pytest.raises(UserError, match=message):
@@ -168,6 +175,8 @@ def test_whatever_a_csv_writer_writes_is_read_back(tmp_path_factory, rows, delim
         ("list.txt", "\ufeffa stem \r\n\r\n# note\r\nsmall, round  cafe\u0301s\r\na stem"),
         ("list.txt", "Our concepts, 2026\n=====\n\nroses:\n- a stem\n2. small, round cafés"),
         ("list.txt", 'Concept;;\na stem;;\n;;\n"small, round cafés"\t'),
+        ("list.txt", "Flower features\n\nconcept\nDaisy:\n\u2022\ta stem\nRose:\n1.\tsmall, round cafés"),
+        ("list.csv", ',concept\n,# note\n0,- a stem\n1,"small, round cafés"\n'),
         ("list.csv", 'a stem,,\n"small, round cafés",,\n'),
         ("list.csv", "Ours\n\nClass;Concept\nrose;a stem\nrose;small, round cafés\n"),
     ],
@@ -182,7 +191,9 @@ def test_a_concept_list_reads_like_the_clean_one(tmp_path, name, text):
     [
         ("list.txt", "a stem".encode("utf-16"), "Save it as UTF-8"),
         ("list.txt", b"a stem\nthorns;petals", "Line 2"),
+        ("list.txt", b"concept,class\nthorns,rose", "Line 1"),
         ("list.csv", b"a stem,rose", "several cells"),
+        ("list.csv", b"Concepts,,\ndaisy,rose,tulip", "several cells"),
         ("list.xlsx", b"a stem", "no workbook"),
     ],
 )
@@ -198,6 +209,8 @@ def test_an_unclear_concept_list_is_refused(tmp_path, name, data, message):
         ("names.csv", "0,tench\n1,great white shark\n"),
         ("names.csv", "Species\nName;ID;Seen\ntench;0;4\ngreat white shark;1;2\n"),
         ("names.txt", "0 tench\n1\tgreat white shark\n"),
+        ("names.csv", "id,label,name\n1,0,tench\n2,1,great white shark\n"),
+        ("names.txt", "{0: 'tench',\n 1 - \"great white shark\"}"),
         ("names.json", '["tench", "great white shark"]'),
         ("names.json", '{"0": "tench", "1": "great white shark"}'),
     ],
@@ -231,6 +244,8 @@ def test_accuracy_by_column():
     assert [(s.value, s.accuracy.right, s.accuracy.images) for s in site.slices] == [("ward", 9, 30), ("Lab", 79, 90)]
     assert [s.value for s in age.slices] == ["1,5 to 30,5", "31,5 to 60,5", "61,5 to 90,5", "91,5 to 120,5"]
     assert not unique.slices
+    cameras = Dataset(images=[], skipped=[], columns={"camera": {path: str(int(path) % 16) for path in paths}})
+    assert [s.value for s in slices.by_column(cameras, paths, right)[0].slices[:2]] == ["0", "8"]
     assert ["'ward'" in finding.message for finding in slices.findings(found, measures.accuracy(right))] == [
         True,
         False,

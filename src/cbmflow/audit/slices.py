@@ -15,6 +15,7 @@ from cbmflow.audit.performance import FAR_BEHIND
 from cbmflow.data.dataset import Dataset
 
 _FEW_VALUES = 12
+_MOST_CODES = 40
 _LISTED = 500
 _RANGES = 4
 
@@ -49,7 +50,9 @@ def by_column(dataset: Dataset, paths: Sequence[str], right: np.ndarray) -> list
 
 def _column(name: str, groups: bool, values: list[str], right: np.ndarray) -> Column:
     distinct = len({value.casefold() for value in values})
-    ranges = {} if groups or distinct <= _FEW_VALUES else _ranges(values)
+    # A few dozen numbers that recur are likelier to be cameras or sites than measurements.
+    codes = groups or distinct <= max(_FEW_VALUES, min(_MOST_CODES, len(values) / 3))
+    ranges = {} if codes else _ranges(values)
     rows, spelling = defaultdict(list), dict[str, str]()
     for row, value in enumerate(values):
         rows[ranges.get(value) or spelling.setdefault(value.casefold(), value)].append(row)

@@ -13,8 +13,9 @@ from cbmflow.data.sheets import is_table, key, read_sheet, read_text, tidied
 from cbmflow.errors import UserError
 
 _HEADERS = ("concept", "concepts")
-_TITLE = re.compile(r".*\bconcepts\b.*|concept( list)?|sep=.", re.IGNORECASE)
-_BULLET = re.compile(r"^([-*\u2022\u2013]|\d+[.)]) ")
+_TITLE = re.compile(r"(?=[A-Z])(?i:.*\bconcepts\b.*|concept list.*)|sep=.?")
+_TITLE_LINES = 5
+_BULLET = re.compile(r"^([-*\u2022\u2013]|\d+[.)])\s+")
 
 
 def matching(path: Path) -> list[Path]:
@@ -44,49 +45,51 @@ def _read_one(path: Path) -> list[Concept]:
     return [Concept(text, ["file"], sorted(some - {""})) for text, some in labels.items()]
 
 
+def _bare(text: str) -> str:
+    """Without a bullet. Nothing is left of a comment or a ruled line."""
+    return _BULLET.sub("", text) if key(text) and not text.startswith("#") else ""
+
+
 def _from_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Without comments, headings that end in a colon, a title, bullets, and what a spreadsheet puts around a cell."""
-    first = after_gap = True
-    for number, typed in enumerate(read_text(path, limits.LIST_BYTES).splitlines(), 1):
-        line = _BULLET.sub("", typed.strip().strip("\t;, ").replace("\t", ";"))
+    """Without a title, a header, headings that end in a colon, and what a spreadsheet puts around a cell."""
+    lines = [_bare(line.strip().strip("\t;, ")) for line in read_text(path, limits.LIST_BYTES).splitlines()]
+    start = next((at + 1 for at, line in enumerate(lines[:_TITLE_LINES]) if key(line) in _HEADERS), 0)
+    first, headed = not start, False
+    for at, line in enumerate(lines[start:], start):
+        if not line:
+            continue
         if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
             line = quoted[1].replace('""', '"')
-        if not key(line) or line.startswith("#"):
-            after_gap = True
-            continue
-        heading = (
-            (after_gap and line.endswith(":")) or line.casefold() in _HEADERS or (first and _TITLE.fullmatch(line))
-        )
-        first = after_gap = False
-        if heading:
-            continue
-        if ";" in line and not quoted:
+        if line.endswith(":") and (headed or at == start or not lines[at - 1]):
+            headed = True
+        elif not quoted and (re.search("[;\t]", line) or any(key(cell) in _HEADERS for cell in line.split(","))):
             raise UserError(
-                f"Line {number} of concepts.file {path} has a semicolon or a tab: '{typed:.80}'. Write one concept a "
-                "line, or save a table as .csv with a column headed 'concept'."
+                f"Line {at + 1} of concepts.file {path} looks like a row of a table: '{line:.80}'. Write one "
+                "concept a line, or save a table as .csv with a column headed 'concept'."
             )
-        yield line, ""
+        elif not (first and _TITLE.fullmatch(line)):
+            yield line, ""
+        first = False
 
 
 def _from_table(path: Path) -> Iterator[tuple[str, str]]:
     sheet = read_sheet(path, lambda cells: any(key(cell) in _HEADERS for cell in cells), limits.LIST_BYTES)
     names = list(map(key, sheet.header or []))
     for place, (number, cells) in enumerate(sheet.rows):
-        if names:
+        filled = list(filter(None, cells))
+        if sum(map(bool, names)) > 1:
             named = dict(zip(names, cells, strict=True))
-            yield (
-                named.get("concept") or named.get("concepts", ""),
-                tidied(named.get("class") or named.get("label", "")),
-            )
-        elif (filled := list(filter(None, cells)))[0].startswith("#") or (not place and _TITLE.fullmatch(filled[0])):
+            label = named.get("class") or named.get("label", "")
+            yield _bare(named.get("concept") or named.get("concepts", "")), tidied(label)
+        elif not _bare(filled[0]) or (not place and not names and _TITLE.fullmatch(filled[0])):
             continue
-        elif len(filled) > 1:
+        elif len(filled) > 1 and not filled[0].isdigit():  # a number before it is the row's
             raise UserError(
                 f"Row {number} of concepts.file {path} has several cells: '{filled[0]:.60}' and '{filled[1]:.60}'. "
-                "Write one concept a row, in quotes if it holds a comma, or head its column 'concept'."
+                "Write one concept a row, in quotes if it holds a comma, or head the columns 'concept' and 'class'."
             )
         else:
-            yield filled[0], ""
+            yield from ((_bare(text), "") for text in filled[len(filled) > 1 :])
 
 
 def _from_json(path: Path) -> Iterator[tuple[str, str]]:

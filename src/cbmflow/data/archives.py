@@ -71,8 +71,8 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
         if getattr(error, "errno", None):  # the disk's fault; bzip2 reports damage without a number
             raise
         raise UserError(
-            f"{name} is damaged, cut short, or no zip or tar archive. Copy or download it again; an address must lead "
-            "to the file itself, not to a page about it."
+            f"{name} is damaged, cut short, or no zip or tar archive. Copy or download it again; an address must be "
+            "whole, and lead to the file itself, not to a page about it."
         ) from None
 
 
@@ -145,7 +145,7 @@ class _Writer:
         name = posixpath.normpath(member.name)
         if re.match(r"/|[A-Za-z]:/", name) or ".." in re.split(r"[\\/]", member.name):
             raise _Refused(f"holds '{printable(member.name)}', which lies outside it. Pack the folder from its parent.")
-        if is_clutter(posixpath.basename(name)):
+        if any(map(is_clutter, name.split("/"))):
             return
         if member.link is not None:
             self._links[name] = posixpath.normpath(member.link)

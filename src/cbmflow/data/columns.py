@@ -1,11 +1,12 @@
 """Which column of a table of images is which."""
 
+from collections import Counter
 from dataclasses import dataclass
 from pathlib import Path
 
 from cbmflow import limits
 from cbmflow.data.listing import SPLIT_NAMES
-from cbmflow.data.sheets import Row, key, read_sheet, tidied
+from cbmflow.data.sheets import Row, Sheet, key, read_sheet, tidied
 from cbmflow.errors import UserError
 from cbmflow.params import DataParams
 
@@ -76,14 +77,25 @@ def read_table(path: Path, params: DataParams, training: bool) -> Table:
                 f"{path} has no column '{chosen.get(role, usual[0])}'. Choose among {listed} with --set "
                 f"data.{role}=NAME."
             )
-    if "split" not in roles:  # under any other name it must not be passed over, or test images would be trained on
-        others = set(range(len(names))) - set(roles.values())
-        if splits := [at for at in sorted(others) if _holds_splits(sheet.rows, at)]:
-            if len(splits) > 1:
-                raise UserError(f"Several columns of {path} hold splits. Name the one to use 'split'.")
-            roles["split"] = splits[0]
+    if training and "split" not in roles and (place := _split_column(path, sheet, set(roles.values()))) is not None:
+        roles["split"] = place
     return Table(path, sheet.header, sheet.rows, roles)
 
 
-def _holds_splits(rows: list[Row], place: int) -> bool:
-    return bool(values := {cells[place].lower() for _, cells in rows} - {""}) and values <= SPLIT_NAMES.keys()
+def _split_column(path: Path, sheet: Sheet, taken: set[int]) -> int | None:
+    """Under any other name it must not be passed over, or the user's test images would be trained on."""
+    found = []
+    for place, name in enumerate(sheet.header or []):
+        splits = Counter(SPLIT_NAMES.get(cells[place].lower()) for _, cells in sheet.rows if cells[place])
+        if place in taken or not splits:
+            continue
+        if (splits["train"] or splits["test"]) and splits[None] < splits.total() / 2:
+            found.append(place)
+        elif key(name).removeprefix("is") in SPLIT_NAMES:
+            raise UserError(
+                f"The column '{name}' of {path} looks like a split. Write train, val or test in a column headed "
+                "'split' or, if it is none, rename it."
+            )
+    if len(found) > 1:
+        raise UserError(f"Several columns of {path} hold splits. Name the one to use 'split'.")
+    return found[0] if found else None

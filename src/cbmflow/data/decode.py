@@ -24,6 +24,7 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
+_TOP = 2**16 - 1
 _TOO_LARGE = f"it has over {limits.PIXELS // 10**6} million pixels"
 
 ImageSource = str | Path | bytes | Image.Image
@@ -52,9 +53,9 @@ def decode(source: ImageSource, least_side: float = 0) -> Image.Image:
 
 
 def is_recoloured(path: Path) -> bool:
-    """Whether the file has a colour profile that changes its pixels."""
+    """Whether the file has a colour profile, or its own black and white, that change its pixels."""
     with suppress(UnreadableImage), _opened(path) as image:
-        return to_srgb(image) is not None
+        return to_srgb(image) is not None or _black_and_white(image) != (0, _TOP)
     return False
 
 
@@ -114,11 +115,18 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
+def _black_and_white(image: Image.Image) -> tuple[int, int]:
+    """Their levels in a grey image of more than 8 bits. Pillow leaves a TIFF's as they are stored."""
+    tags = getattr(image, "tag_v2", {}) if image.mode.startswith("I") else {}
+    top = 2**12 - 1 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else _TOP
+    return (top, 0) if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else (0, top)
+
+
 def _eight_bits(image: Image.Image) -> Image.Image:
-    levels = np.asarray(image)
-    if image.mode == "F" or levels.min() < 0 or levels.max() >= 2**16:
-        raise ValueError("signed, 32-bit and floating-point pixels have no fixed range; save it with 8 or 16 bits")
-    scaled = (np.arange(2**16) / 257).round().astype(np.uint8)[levels]
+    levels, (black, white) = np.asarray(image), _black_and_white(image)
+    if image.mode == "F" or levels.min() < 0 or levels.max() > _TOP:
+        raise ValueError("its pixels are floating-point, negative or over 16 bits, and so have no fixed range")
+    scaled = (255 * (np.arange(_TOP + 1) - black) / (white - black)).round().clip(0, 255).astype(np.uint8)[levels]
     if (clear := image.info.get("transparency")) is not None:
         scaled[levels == clear] = 255
     return Image.fromarray(scaled)

@@ -4,12 +4,17 @@ import re
 import shutil
 from netrc import NetrcParseError
 from pathlib import Path
-from urllib.parse import parse_qsl, urlsplit, urlunsplit
+from urllib.parse import urlsplit, urlunsplit
 
 from cbmflow import files, limits
 from cbmflow.errors import CbmflowError, UserError
 
-_SECRET = re.compile(r"sig|token|key|secret|pass|pwd|auth|cred|session|jwt|hmac|policy|expires|code", re.IGNORECASE)
+# A parameter of a query, by its name or by a value that nobody could guess.
+_SECRET = re.compile(
+    r"(x-(amz|goog)-[^=]*|[^=]*(sig|signature|token|key|key-?(pair-)?id|secret|pass|password|pwd|auth|authorization"
+    r"|access|credentials?|session|jwt|hmac|policy|expires|code))=.*|.*([a-z\d%+]{16}|[\da-f-]{32}).*",
+    re.IGNORECASE,
+)
 _SECONDS = 60
 
 
@@ -22,7 +27,7 @@ def is_url(text: str) -> bool:
 
 
 def public(url: str) -> str:
-    """Without a user and password, and without its query if that may be a signature or a token."""
+    """Without a user and password, and without any part of its query that may be a signature or a token."""
     try:
         parts = urlsplit(url)
         valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
@@ -30,10 +35,11 @@ def public(url: str) -> str:
         valid = False
     if not valid:
         raise UserError("The address of the data must be as in https://example.org/photos.zip. Or give a local copy.")
-    signed = any(_SECRET.search(name) for name, _ in parse_qsl(parts.query, keep_blank_values=True))
-    if not signed and "@" not in parts.netloc:
+    query = parts.query.split("&")
+    kept = [parameter for parameter in query if not _SECRET.fullmatch(parameter)]
+    if kept == query and "@" not in parts.netloc:
         return url.partition("#")[0]
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "" if signed else parts.query, ""))
+    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "&".join(kept), ""))
 
 
 def download(url: str, file: Path, held: str | None) -> str:

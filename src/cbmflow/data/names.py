@@ -10,8 +10,7 @@ from cbmflow.data.sheets import is_table, key, read_sheet, read_text, tidied
 from cbmflow.errors import UserError
 
 _FORMAT = 'Write a label and its name on each line, as in "n01440764,tench".'
-_LABEL_COLUMNS = {"label", "id", "code", "class", "classid", "folder", "index", "wnid"}
-_NAME_COLUMNS = {"name", "classname", "labelname"}
+_COLUMNS = ("label", "id", "code", "class", "classid", "folder", "index", "wnid"), ("name", "classname", "labelname")
 
 
 def read_names(path: Path) -> dict[str, str]:
@@ -31,27 +30,25 @@ def read_names(path: Path) -> dict[str, str]:
 
 
 def _from_table(path: Path) -> Iterator[tuple[str, str]]:
-    def place(cells: list[str], among: set[str]) -> int | None:
-        return next((at for at, cell in enumerate(cells) if key(cell) in among), None)
+    def places(cells: list[str], among: tuple[str, ...]) -> list[int]:
+        found = [at for at, cell in enumerate(cells) if key(cell) in among]
+        return [at for at in found if key(cells[at]) == among[0]] or found
 
-    def is_header(cells: list[str]) -> bool:
-        return None not in (place(cells, _LABEL_COLUMNS), place(cells, _NAME_COLUMNS))
-
-    sheet = read_sheet(path, is_header, limits.LIST_BYTES)
-    for number, cells in sheet.rows:
-        if sheet.header:
-            yield cells[place(sheet.header, _LABEL_COLUMNS) or 0], cells[place(sheet.header, _NAME_COLUMNS) or 0]
-        elif len(filled := list(filter(None, cells))) > 2:
-            raise UserError(f"Row {number} of data.names {path} has more than two cells. Head two 'label' and 'name'.")
-        elif len(filled) == 2:
-            yield filled[0], filled[1]
+    sheet = read_sheet(path, lambda cells: all(places(cells, among) for among in _COLUMNS), limits.LIST_BYTES)
+    columns = [at for among in _COLUMNS for at in places(sheet.header or [], among)]
+    for _, cells in sheet.rows:
+        pair = [cells[at] for at in columns] or list(filter(None, cells))
+        if len(pair) > 2:
+            raise UserError(f"data.names {path} does not show which columns to use. Head them 'label' and 'name'.")
+        if len(pair) == 2:
+            yield pair[0], pair[1]
 
 
 def _from_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """ImageNet's lists have this form."""
+    """ImageNet's lists have this form, some with the quotes and commas of a Python dict."""
     for line in read_text(path, limits.LIST_BYTES).splitlines():
-        if pair := re.fullmatch(r"([^\s,;:=]+)[\s,;:=]+(.+)", line.strip()):
-            yield pair[1], pair[2]
+        if pair := re.fullmatch(r"([^\s,;:=]++)[\s,;:=-]+(.+)", line.strip("{}, \t")):
+            yield pair[1].strip("'\""), pair[2].strip("'\"")
 
 
 def _from_json(path: Path) -> Iterator[tuple[str, str]]:

@@ -112,7 +112,8 @@ def _parsed(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Row
             number = reader.line_num + 1
     except csv.Error:
         raise UserError(
-            f'Row {number} of {path} has a quote that is not closed. Close it, and write a quote inside a value as "".'
+            f"Row {number} of {path} has a stray or unclosed quote. Put a whole value in quotes, and write a quote "
+            'inside it as "".'
         ) from None
 
 
@@ -124,13 +125,25 @@ def _workbook(path: Path, limit: int) -> dict[str, list[Row]]:
         with zipfile.ZipFile(path) as archive:
             limits.check_bytes(path, sum(part.file_size for part in archive.infolist()), limit // 4)
         with warnings.catch_warnings(action="ignore"):  # about styles and extensions, which hold no value
-            book = openpyxl.load_workbook(path, data_only=True, keep_links=False)
+            book = openpyxl.load_workbook(path, keep_links=False)
+            formulas = [
+                (s.title, c.coordinate) for s in _visible(book) for c in s._cells.values() if c.data_type == "f"
+            ]
+            book = openpyxl.load_workbook(path, data_only=True, keep_links=False) if formulas else book
     except (UserError, OSError):
         raise
     except Exception:  # openpyxl raises many kinds on a damaged file
         raise UserError(f"{path} is damaged, has a password, or is no workbook. Save it again as .xlsx.") from None
-    sheets = {sheet.title: _rows(sheet) for sheet in book.worksheets if sheet.sheet_state == "visible"}
-    return {name: rows for name, rows in sheets.items() if rows}
+    for title, place in formulas:
+        if (cell := book[title][place]).value is None and cell.data_type == "n":  # as a script writes them
+            raise UserError(
+                f"The formula in {place} of {path} was never worked out. Open and save it in a spreadsheet."
+            )
+    return {sheet.title: rows for sheet in _visible(book) if (rows := _rows(sheet))}
+
+
+def _visible(book: Any) -> list[Any]:
+    return [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
 
 
 def _rows(sheet: Any) -> list[Row]:

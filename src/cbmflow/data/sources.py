@@ -6,7 +6,7 @@ from pathlib import Path
 
 from cbmflow.data.columns import NoTable, Table, read_table
 from cbmflow.data.folders import IMAGE_SUFFIXES, NoClasses, children, scan, walk
-from cbmflow.data.listing import SPLIT_NAMES, Listing, printable
+from cbmflow.data.listing import SPLIT_NAMES, Listing, matcher, printable
 from cbmflow.data.lookup import Lookup
 from cbmflow.data.sheets import SUFFIXES, is_table
 from cbmflow.data.table import scan_table
@@ -25,7 +25,8 @@ def opened(origin: Origin, params: DataParams, unpacked: Unpacked, ask: bool) ->
     try:
         yield _unwrapped(unpacked.folder, params), unpacked.folder.resolve()
     except UserError as error:
-        raise UserError(str(error).replace(str(unpacked.folder), name_of(origin))) from None
+        message = str(error).replace(str(unpacked.folder), name_of(origin))
+        raise UserError(f"{message} To change or choose among its files, unpack the archive yourself.") from None
 
 
 def _unwrapped(folder: Path, params: DataParams) -> Path:
@@ -34,7 +35,9 @@ def _unwrapped(folder: Path, params: DataParams) -> Path:
     inner = [entry for entry in entries if entry.is_dir()]
     if len(inner) != 1 or inner[0].name.lower() in SPLIT_NAMES:
         return folder
-    if any(entry.suffix.lower() == ".parquet" for entry in entries) or _manifests(folder, params, training=False):
+    if any(e.suffix.lower() == ".parquet" for e in entries) or any(
+        "label" in table.roles for table in _manifests(folder, params, training=False)
+    ):
         return folder
     return _unwrapped(inner[0], params) if any(e.is_dir() or is_table(e) for e in children(inner[0])) else folder
 
@@ -74,9 +77,25 @@ def _scan(root: Path, params: DataParams, names: Mapping[str, str], within: Path
         for path in _tables(root)[:1]:
             raise UserError(f"{error} Or, if {path.name} lists the images, give that file.") from None
         raise
+    # An archive's table cannot be given by itself. A folder's may be stale, and must not hide new photos.
+    table = None
+    with suppress(UserError):
+        table = table_in(root, params, training=True) if within else None
+    if table and _says_more(table, listing):
+        return listed(table)
     for path in _tables(root)[:1]:
-        listing.notes.append(f"The folders give the classes. To take them from {printable(path.name)}, set data.label.")
+        listing.notes.append(
+            f"The folders give the classes, so any labels, splits and groups in {printable(path.name)} are not used. "
+            "To use them, name its column of classes in data.label."
+        )
     return listing
+
+
+def _says_more(table: Table, folders: Listing) -> bool:
+    is_class = matcher(folders.classes)
+    if "group" in table.roles or ("split" in table.roles and not any(found.split for found in folders.files)):
+        return True
+    return not any(is_class(table.cell(cells, "label")) for _, cells in table.rows)
 
 
 def _tables(folder: Path) -> list[Path]:

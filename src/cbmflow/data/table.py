@@ -63,6 +63,7 @@ def scan_table(table: Table, lookup: Lookup, params: DataParams, named: Collecti
     """The labels among the `named` are taken as they are spelled."""
     present, missing, columns = _rows(table, lookup)
     stray = _stray(table, missing) | {found.path: "no label" for _, found in present if not found.label}
+    _check_labelled(table, present, params.max_skipped)
     present, missing = ([row for row in rows if row[1].label] for rows in (present, missing))
     if len(missing) > params.max_skipped * (total := len(present) + len(missing)) or (missing and not present):
         otherwise = " To train without them, raise data.max_skipped." * bool(present)
@@ -98,6 +99,17 @@ def any_rows(table: Table, lookup: Lookup) -> Listing:
         raise _not_found(table, lookup, missing, "all paths")
     images = dict.fromkeys(replace(found, split=None, cohort="") for _, found in present)
     return Listing(table.path, list(images), _stray(table, missing), [], columns)
+
+
+def _check_labelled(table: Table, rows: Numbered, most: float) -> None:
+    """A split may have no labels at all, as a competition's test split has none."""
+    labelled = {found.split for _, found in rows if found.label}
+    blank = [number for number, found in rows if not found.label and found.split in labelled]
+    if len(blank) > most * len(rows):
+        raise UserError(
+            f"{len(blank)} of {len(rows)} rows of {table.path} have no label, such as row {blank[0]}. Fill in each "
+            "row's label, or raise data.max_skipped to train without them."
+        )
 
 
 def _with_splits(table: Table, rows: Numbered) -> Numbered:

@@ -35,22 +35,24 @@ class Unpacked:
         held = self._held(name)
         if held and isinstance(origin, str) and not ask:
             return
+        if isinstance(origin, str) and origin.partition("#")[0] != name:
+            log.warning("The address is saved without what may be a secret, as %s. Give it whole each time.", name)
         files.write(self.home / ".gitignore", b"*\n")
         with tempfile.TemporaryDirectory(files.PARTIAL, ".", self.home) as scratch:
             archive, folder = Path(scratch, "archive") if isinstance(origin, str) else origin, Path(scratch, "files")
             try:
                 version = download(origin, archive, held) if isinstance(origin, str) else files.digest(stamp_of(origin))
             except Unreachable:
-                if not held:
+                if not held or origin != name:  # what was left out of the name may choose another file
                     raise
                 log.warning("%s cannot be reached, so the copy that was last downloaded is used.", name)
                 return
             if version == held:
                 return
             log.info("Unpacking %s", name)
-            files.remove(self.folder)
             folder.mkdir()
             unpack(archive, folder, name)
+            files.remove(self.folder)
             folder.rename(self.folder)
         note = {"name": name, "version": version, "stamp": files.tree_stamp(self.folder)}
         files.write(self._note, files.json_bytes(note))
