@@ -73,7 +73,7 @@ def _attempt(workspace: Workspace, source: Source, download: bool, tasks: Journa
 
 
 def _take_in(workspace: Workspace, inputs: Inputs) -> Ingested:
-    Database(workspace).forget_recoloured()
+    Database(workspace).forget_misread()
     if not inputs.listing:
         return adopt_snapshot(workspace, workspace.snapshot.stamp())
     for note in inputs.listing.notes:

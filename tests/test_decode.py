@@ -154,5 +154,5 @@ def test_an_earlier_store_loses_only_the_embeddings_that_a_profile_changes(tmp_p
     for missing in (["bb"], []):  # and only once
         (workspace.pending / "shard.parquet").write_bytes(shard_bytes("encoder", hashes, np.ones((4, 2), "f4")))
         database.load_shards()
-        database.forget_recoloured()
+        database.forget_misread()
         assert database.missing("encoder", hashes) == missing

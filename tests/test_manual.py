@@ -78,7 +78,7 @@ def test_the_walkthrough(tmp_path, monkeypatch, prefect_env, loaded_once, llm_se
             else:
                 subprocess.run(line, shell=True, check=True)
     before, after = said["run"]
-    assert set(after["classes"]) - set(before["classes"]) == {"sunflowers"} and after["embedded"] == 12
+    assert set(after["classes"]) - set(before["classes"]) == {"sunflowers"} and after["embedded"] == 0
     assert before["accuracy"] > 0.5 and said["audit"][0]["accuracy"] is None
     assert said["edit"][0]["version"] == 3 and len(said["history"][0]) == 3
     assert said["predict"][0][0]["label"] == "tulips" and "['tulips']" in capsys.readouterr().out

@@ -52,10 +52,11 @@ def decode(source: ImageSource, least_side: float = 0) -> Image.Image:
         return _as_shown(image)
 
 
-def is_recoloured(path: Path) -> bool:
-    """Whether the file has a colour profile, or its own black and white, that change its pixels."""
+def was_misread(path: Path) -> bool:
+    """Whether decoding gave other pixels before it applied colour profiles, and a TIFF's levels and orientation."""
     with suppress(UnreadableImage), _opened(path) as image:
-        return to_srgb(image) is not None or _black_and_white(image) != (0, _TOP)
+        turned = image.format == "TIFF" and _turn(image) is not None
+        return turned or to_srgb(image) is not None or _black_and_white(image) != (0, _TOP)
     return False
 
 

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from cbmflow import files
 from cbmflow.concepts.questions import Reply
-from cbmflow.data.decode import is_recoloured
+from cbmflow.data.decode import was_misread
 from cbmflow.errors import CbmflowError, check_format
 from cbmflow.stores.spool import Spool
 from cbmflow.stores.workspace import Workspace
@@ -132,14 +132,14 @@ class Database:
         for path in shards:
             path.unlink()
 
-    def forget_recoloured(self) -> None:
+    def forget_misread(self) -> None:
         """Migrate a store from before colour profiles were applied: drop the embeddings that would now differ."""
         if self._meta("colour_profiles"):
             return
         self.load_shards()
         with self._changing() as connection:
             embedded = connection.sql("SELECT DISTINCT sha256 FROM embeddings").fetchall()
-            changed = [sha256 for (sha256,) in embedded if is_recoloured(self._snapshot.file(sha256))]
+            changed = [sha256 for (sha256,) in embedded if was_misread(self._snapshot.file(sha256))]
             connection.register("changed", pa.table({"sha256": pa.array(changed, pa.string())}))
             connection.execute("DELETE FROM embeddings WHERE sha256 IN (FROM changed)")
             connection.execute("INSERT INTO meta VALUES ('colour_profiles', 'applied')")
