@@ -136,7 +136,7 @@ def audit(workspace: Workspace, data: str | None, model: str, photos: bool) -> A
         workspace.require()
     elif not data:
         raise UserError("A model folder has no test split. Give images to audit it on, as in: cbmflow audit photos")
-    origin = data and (data if is_url(data) else Path(data).expanduser().resolve())
+    origin = None if not data else data if is_url(data) else Path(data).expanduser().resolve()
     if isinstance(origin, Path) and not is_packed(origin):
         list_incoming(origin, params.data)
     with ExitStack() as stack:
@@ -153,7 +153,7 @@ def audit(workspace: Workspace, data: str | None, model: str, photos: bool) -> A
             workspace.unpacked("audit").update(origin)
         from cbmflow.flows.audit import audit
 
-        named = public(origin) if origin and isinstance(origin, str) else origin and str(origin)
+        named = public(origin) if isinstance(origin, str) else origin and str(origin)
         return _call(workspace, embedded, audit, named, model, photos, False)
 
 

@@ -44,9 +44,9 @@ def test_scan_reads_split_folders(tmp_path):
 
 
 def test_a_class_without_training_images_is_set_aside(tmp_path):
-    touch(tmp_path, *three("train/sea_lion", "train/b"), "validation/Sea Lion/1.jpg", "Test/c/1.jpg")
+    touch(tmp_path, *three("train/sea_lion", "train/1"), "validation/Sea Lion/1.jpg", "Test/-1/1.jpg")
     listing = scan(tmp_path)
-    assert (listing.classes, len(listing.files), listing.untaught) == (["b", "sea_lion"], 7, {"c": 1})
+    assert (listing.classes, len(listing.files), listing.untaught) == (["1", "sea_lion"], 7, {"-1": 1})
 
 
 def test_links_and_both_forms_of_an_accent(tmp_path):

@@ -22,7 +22,7 @@ _PORT = click.IntRange(0, 65535)
 @command
 @click.option("--cron", help="When to retrain, as in '0 3 * * 1' for Mondays at 3:00.")
 @click.option("--timezone", help="As in Europe/Paris.  [default: UTC]")
-@click.option("--audit-data", metavar="FOLDER", help="New images to audit the champion on.")
+@click.option("--audit-data", metavar="DATA", help="New images to audit the champion on.")
 @click.option("--audit-cron", help="When to audit.  [default: as --cron if there is --audit-data, or else on request]")
 def schedule(workspace: Workspace, **changes: str | None) -> Iterator[Result]:
     """Retrain and audit on a schedule, until stopped. The options are saved, so a restart needs none."""

@@ -23,7 +23,7 @@ _NAMES = {
 
 
 class NoTable(UserError):
-    """The file has no column of paths."""
+    """The file lacks a column of paths or of labels, and so may be about something else."""
 
 
 @dataclass(frozen=True)

@@ -42,7 +42,7 @@ def list_incoming(root: Path, params: DataParams, within: Path | None = None) ->
 
 def _in_table(listed: Table, params: DataParams, within: Path | None) -> Listing:
     """Paths start from the table's folder, or from where those of the training data do."""
-    lookups = [Lookup(listed.path.parent / folder, within) for folder in ("", params.folder or "")]
+    lookups = [Lookup(listed.path.parent, folder, within) for folder in (None, params.folder)]
     paths = [listed.cell(cells, "image") for _, cells in listed.rows[:20]]
     return table.any_rows(listed, max(lookups, key=lambda lookup: sum(bool(lookup.find(path)) for path in paths)))
 

@@ -118,10 +118,10 @@ class Listing:
 
 
 def matcher(names: Collection[str]) -> Callable[[str], str | None]:
-    """Finds the one of `names` that a name is, whatever its case, and its spaces, hyphens and underscores."""
+    """Finds the one of `names` that a name is, whatever its case, and whatever joins its words."""
 
     def plain(name: str) -> str:
-        return re.sub(r"[\s_-]+", " ", name).strip().casefold()
+        return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", name).strip().casefold()  # -1 is not 1, nor A- A
 
     alike = Counter(map(plain, names))
     exact, loose = set(names), {plain(name): name for name in names if alike[plain(name)] == 1}

@@ -16,11 +16,11 @@ def _loose(name: str) -> str:
 class Lookup:
     """Backslashes, letter case, the Unicode form and a missing extension do not matter while one file fits.
 
-    Given `within`, nothing outside that folder is found.
+    Paths begin at `folder`, as seen from `start`. Given `within`, nothing outside that folder is found.
     """
 
-    def __init__(self, base: Path, within: Path | None = None) -> None:
-        self.base, self._within = base, within
+    def __init__(self, start: Path, folder: str | None, within: Path | None) -> None:
+        self.base, self._within = start / (folder or "").replace("\\", "/"), within
         self._listed: dict[Path, dict[str, list[str]]] = {}
 
     def find(self, typed: str) -> Path | None:

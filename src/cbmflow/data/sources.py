@@ -35,9 +35,8 @@ def _unwrapped(folder: Path, params: DataParams) -> Path:
     inner = [entry for entry in entries if entry.is_dir()]
     if len(inner) != 1 or inner[0].name.lower() in SPLIT_NAMES:
         return folder
-    if any(e.suffix.lower() == ".parquet" for e in entries) or any(
-        "label" in table.roles for table in _manifests(folder, params, training=False)
-    ):
+    labelled = any("label" in table.roles for table in _image_tables(folder, params, training=False))
+    if labelled or any(entry.suffix.lower() == ".parquet" for entry in entries):
         return folder
     return _unwrapped(inner[0], params) if any(e.is_dir() or is_table(e) for e in children(inner[0])) else folder
 
@@ -47,47 +46,44 @@ def list_data(
 ) -> Listing:
     """Class folders, Parquet, or a table of paths and labels. `names` are for its labels."""
     params, names = params or DataParams(), names or {}
-    listing = _scan(root, params, names, within)
-    if params.group and not is_table(listing.root):
+    listing = _found(root, params, packed=bool(within))
+    if isinstance(listing, Table):
+        listing = scan_table(listing, Lookup(listing.path.parent, params.folder, within), params, names)
+    elif params.group:
         raise UserError(f"data.group names a column, and {root} is no CSV, TSV or xlsx file. Give one, or unset it.")
     listing = listing.renamed(names) if names else listing
     listing.check_sizes()
     return listing
 
 
-def _scan(root: Path, params: DataParams, names: Mapping[str, str], within: Path | None) -> Listing:
-    def listed(table: Table) -> Listing:
-        return scan_table(
-            table, Lookup(table.path.parent / (params.folder or "").replace("\\", "/"), within), params, names
-        )
-
+def _found(root: Path, params: DataParams, packed: bool) -> Listing | Table:
     if is_table(root) and root.exists():
-        return listed(read_table(root, params, training=True))
+        return read_table(root, params, training=True)
     if tables := parquet_in(root):
         from cbmflow.data.parquet import scan_parquet
 
         return scan_parquet(root, tables, params.label)
-    if (params.image or params.label or params.group) and (table := table_in(root, params, training=True)):
-        return listed(table)
+    chosen = params.image or params.label or params.group
+    return (table_in(root, params, training=True) if chosen else None) or _folders_or_table(root, params, packed)
+
+
+def _folders_or_table(root: Path, params: DataParams, packed: bool) -> Listing | Table:
+    if not (beside := _tables(root)):
+        return scan(root)
     try:
         listing = scan(root)
     except NoClasses as error:
         if table := table_in(root, params, training=True):
-            return listed(table)
-        for path in _tables(root)[:1]:
-            raise UserError(f"{error} Or, if {path.name} lists the images, give that file.") from None
-        raise
+            return table
+        raise UserError(f"{error} Or, if {beside[0].name} lists the images, give that file.") from None
     # An archive's table cannot be given by itself. A folder's may be stale, and must not hide new photos.
-    table = None
     with suppress(UserError):
-        table = table_in(root, params, training=True) if within else None
-    if table and _says_more(table, listing):
-        return listed(table)
-    for path in _tables(root)[:1]:
-        listing.notes.append(
-            f"The folders give the classes, so any labels, splits and groups in {printable(path.name)} are not used. "
-            "To use them, name its column of classes in data.label."
-        )
+        if packed and (table := table_in(root, params, training=True)) and _says_more(table, listing):
+            return table
+    listing.notes.append(
+        f"The folders give the classes, so any labels, splits and groups in {printable(beside[0].name)} are not used. "
+        "To use them, name its column of classes in data.label."
+    )
     return listing
 
 
@@ -102,7 +98,7 @@ def _tables(folder: Path) -> list[Path]:
     return [p for p in children(folder) if p.suffix.lower() in SUFFIXES and p.is_file()] if folder.is_dir() else []
 
 
-def _manifests(folder: Path, params: DataParams, training: bool) -> list[Table]:
+def _image_tables(folder: Path, params: DataParams, training: bool) -> list[Table]:
     found = []
     for path in _tables(folder):
         with suppress(NoTable):
@@ -112,7 +108,7 @@ def _manifests(folder: Path, params: DataParams, training: bool) -> list[Table]:
 
 def table_in(folder: Path, params: DataParams, training: bool) -> Table | None:
     """The table of images at the top of a folder, if it has one."""
-    if len(tables := _manifests(folder, params, training)) > 1:
+    if len(tables := _image_tables(folder, params, training)) > 1:
         raise UserError(
             f"Both {tables[0].path} and {tables[1].path.name} list images. Give one file, with a split column if they "
             "are splits."

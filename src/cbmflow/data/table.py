@@ -65,16 +65,7 @@ def scan_table(table: Table, lookup: Lookup, params: DataParams, named: Collecti
     stray = _stray(table, missing) | {found.path: "no label" for _, found in present if not found.label}
     _check_labelled(table, present, params.max_skipped)
     present, missing = ([row for row in rows if row[1].label] for rows in (present, missing))
-    if len(missing) > params.max_skipped * (total := len(present) + len(missing)) or (missing and not present):
-        otherwise = " To train without them, raise data.max_skipped." * bool(present)
-        raise _not_found(table, lookup, missing, f"{len(missing)} of {total} paths", otherwise)
-    # One such row may be a footer. More are a class, which must not vanish.
-    labels = {found.label.casefold() for _, found in present}
-    for label, count in Counter(found.label for _, found in missing).items():
-        if count > 1 and label.casefold() not in labels:
-            raise _not_found(
-                table, lookup, [row for row in missing if row[1].label == label], f"all paths of '{label}'"
-            )
+    _check_present(table, lookup, present, missing, params.max_skipped)
     present = _with_splits(table, present)
     _check_groups(table, present)
     spelling = _spellings(table, present, named)
@@ -85,9 +76,8 @@ def scan_table(table: Table, lookup: Lookup, params: DataParams, named: Collecti
             f"Found {len(listing.classes)} class(es) in the column '{table.header[table.roles['label']]}' of "
             f"{table.path}. A classifier needs rows of two or more."
         )
-    listing.grouped_by = next(
-        (n for n, at in table.further().items() if n in columns and at == table.roles.get("group")), None
-    )
+    named_at = {place: name for name, place in table.further().items() if name in columns}
+    listing.grouped_by = named_at.get(table.roles.get("group", -1))
     listing.notes = _notes(table, present, spelling, list(columns))
     return listing
 
@@ -99,6 +89,18 @@ def any_rows(table: Table, lookup: Lookup) -> Listing:
         raise _not_found(table, lookup, missing, "all paths")
     images = dict.fromkeys(replace(found, split=None, cohort="") for _, found in present)
     return Listing(table.path, list(images), _stray(table, missing), [], columns)
+
+
+def _check_present(table: Table, lookup: Lookup, present: Numbered, missing: Numbered, most: float) -> None:
+    if len(missing) > most * (total := len(present) + len(missing)) or (missing and not present):
+        otherwise = " To train without them, raise data.max_skipped." * bool(present)
+        raise _not_found(table, lookup, missing, f"{len(missing)} of {total} paths", otherwise)
+    # One such row may be a footer. More are a class, which must not vanish.
+    labels = {found.label.casefold() for _, found in present}
+    for label, count in Counter(found.label for _, found in missing).items():
+        if count > 1 and label.casefold() not in labels:
+            rows = [row for row in missing if row[1].label == label]
+            raise _not_found(table, lookup, rows, f"all paths of '{label}'")
 
 
 def _check_labelled(table: Table, rows: Numbered, most: float) -> None:
