@@ -54,14 +54,21 @@ CONCEPTS = [
 ]
 
 
+def allowance(item):
+    """The seconds that a long test may take on a slow machine."""
+    mark = item.get_closest_marker("long")
+    return mark.kwargs.get("seconds", 75) if mark else 0
+
+
 def pytest_collection_modifyitems(items):
-    items.sort(key=lambda item: bool(item.get_closest_marker("long")))
+    """The longest come first among the long, so that both workers end together."""
+    items.sort(key=lambda item: (allowance(item) > 0, -allowance(item)))
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
-    if item.get_closest_marker("long") and time.time() > float(os.environ.get("TESTS_DEADLINE", "inf")):
+    if allowance(item) and time.time() + allowance(item) > float(os.environ.get("TESTS_DEADLINE", "inf")):
         pytest.skip("this machine is too slow to fit it into CI's time; make test runs it")
 
 

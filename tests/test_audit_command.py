@@ -16,6 +16,7 @@ from PIL import Image, ImageDraw
 
 from cbmflow.data.incoming import list_incoming, with_classes
 from cbmflow.data.sample import SIGNS, draw_scene
+from cbmflow.params import DataParams
 
 
 def data_of(outcome):
@@ -156,7 +157,7 @@ def test_folders_name_the_classes(tmp_path, paths, labels, unknown):
     for path in paths:
         (tmp_path / path).parent.mkdir(parents=True, exist_ok=True)
         (tmp_path / path).touch()
-    files, found = with_classes(list_incoming(tmp_path, None), ["cat", "train"])
+    files, found = with_classes(list_incoming(tmp_path, DataParams()), ["cat", "train"], {})
     assert ([file.label for file in files], found) == (labels, unknown)
 
 
@@ -164,7 +165,7 @@ def test_parquet_needs_no_labels_and_no_train_split(tmp_path):
     images = [{"bytes": b"x", "path": "a.jpg"}] * 2
     pq.write_table(pa.table({"image": images}), tmp_path / "test-0.parquet")
     pq.write_table(pa.table({"image": images, "label": ["cat", None]}), tmp_path / "test-1.parquet")
-    files, _ = with_classes(list_incoming(tmp_path, None), ["cat"])
+    files, _ = with_classes(list_incoming(tmp_path, DataParams()), ["cat"], {})
     assert [(file.path, file.label) for file in files] == [
         ("a.jpg", ""),
         ("a.jpg#2", ""),

@@ -33,7 +33,7 @@ def embeddings(cli):
         return connection.sql("FROM embeddings ORDER BY ALL").fetchall()
 
 
-@pytest.mark.long
+@pytest.mark.long(seconds=130)
 def test_a_run_on_separate_servers_survives_a_killed_worker_and_sends_mlflow_no_photos(trained, first, tmp_path):
     (remote := tmp_path / "remote").mkdir()
     (preload := tmp_path / "preload.py").write_text(PRELOAD)

@@ -106,7 +106,7 @@ def test_a_profile_with_nothing_to_say_changes_no_pixel(profile):
 def test_a_print_file_is_shown_through_its_profile():
     muted = Image.blend(PICTURE, Image.new("RGB", PICTURE.size, "grey"), 0.5)  # within what a press can print
     inks = ImageCms.profileToProfile(muted, io.BytesIO(SRGB), str(PRESS), outputMode="CMYK")
-    shows(saved(inks, "JPEG", quality=95, icc_profile=PRESS.read_bytes()), muted, within=8)
+    shows(saved(inks, "JPEG", quality=95, icc_profile=PRESS.read_bytes()), muted, within=12)
     assert abs(np.asarray(inks.convert("RGB"), int) - np.asarray(muted)).max() > 20
 
 

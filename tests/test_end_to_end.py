@@ -60,7 +60,7 @@ def installed(tmp_path):
     return home / "bin" / "cbmflow"
 
 
-@pytest.mark.long
+@pytest.mark.long(seconds=270)
 def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first, installed):
     from transformers import AutoModelForCausalLM, AutoTokenizer
 

@@ -19,7 +19,7 @@ from cbmflow.stores.workspace import Workspace
 OWN_SERVER = {"PREFECT_API_URL": ""}
 
 
-@pytest.mark.long
+@pytest.mark.long(seconds=190)
 def test_a_schedule_fires_and_the_server_follows_the_new_champion(trained, webhook):
     trained.run(promotion__min_images=5, promotion__margin=0.25)
     image, where = trained.photos / "stop sign" / "001.jpg", ("-w", trained.root, "--json")
