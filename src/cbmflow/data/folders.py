@@ -44,7 +44,9 @@ def scan(root: Path) -> Listing:
     """List a data folder without reading any file, and refuse one whose layout is unclear."""
     if not root.is_dir():
         problem = "is no folder, table, archive or Parquet file" if root.exists() else "does not exist"
-        raise UserError(f"The data {root} {problem}. Give the folder that holds one folder per class.")
+        raise UserError(
+            f"{root} {problem}. Give a folder of class folders, a table of paths and labels, or an archive."
+        )
     folders = [child for child in children(root) if child.is_dir()]
     given = {folder.name: SPLIT_NAMES[folder.name.lower()] for folder in folders if _is_split(folder)}
     if not any(_holds_folders(root / name) for name in given):
