@@ -46,16 +46,15 @@ def audit(
             update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
         )
         recalled, cluster = recall(workspace, params, model), stack.enter_context(cluster_for(params))
-        listing = None
-        if data:
-            with opened(workspace.origin_of(data), params.data, workspace.unpacked("audit"), download) as (
-                path,
-                within,
-            ):
-                listing = list_incoming(path, params.data, within)
+        listing = _listed(workspace, params, data, download) if data else None
         outcome = _audit(workspace, params, recalled, listing, incoming, cluster)
         show(_ARTIFACT, outcome.summary())
     return Completed(name=outcome.verdict.level.capitalize(), message=outcome.verdict.headline, data=outcome)
+
+
+def _listed(workspace: Workspace, params: Params, data: str, download: bool) -> Listing:
+    with opened(workspace.origin_of(data), params.data, workspace.unpacked("audit"), download) as (path, within):
+        return list_incoming(path, params.data, within)
 
 
 def _audit(

@@ -52,8 +52,8 @@ def test_input_past_a_limit_is_refused(tmp_path, file_server):
         "bomb.zip": claiming_gigabytes("a/1.jpg"),
         "bomb.xlsx": claiming_gigabytes("xl/sharedStrings.xml"),
         "bomb.tgz": gzip.compress(huge.tobuf() + bytes(2**20)),
-        "classes.csv": "".join(["path,label\n", *(f"thin.png,kind {n}\n" for n in many)]).encode(),
-        "concepts.txt": "".join(f"thing {n}\n" for n in range(limits.CONCEPTS + 1)).encode(),
+        "classes.csv": "".join(["path,label\n", *(f"{n}.png,kind {n}\n" for n in many)]).encode(),
+        "concepts.txt": "".join(f"thing {n}\n" for n in range(50 * limits.CONCEPTS)).encode(),
     }
     for name, data in written.items():
         (tmp_path / name).write_bytes(data)

@@ -80,7 +80,8 @@ def test_groups_columns_and_a_class_that_only_the_test_split_has(trained):
     by_camera, by_time = trained.read("reports/v2/audit.json")["columns"]
     day = next(each["accuracy"] for each in by_time["slices"] if each["value"] == "day")
     assert by_camera["groups"] and (day["right"], day["images"]) == (right, 5)
-    assert "By time" in Path(outcome["report"]).read_text()
+    page = Path(outcome["report"]).read_text()
+    assert "By time" in page and "the test images have 2 value(s)" in page
 
 
 class Tags(HTMLParser):

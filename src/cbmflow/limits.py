@@ -32,6 +32,14 @@ def check_bytes(path: Path, count: int, limit: int) -> None:
         raise UserError(f"{path} holds {size(count)}, and the limit is {size(limit)}. Check that it is the right file.")
 
 
+def check_classes(count: int) -> None:
+    if count > CLASSES:
+        raise UserError(
+            f"The data has {count:,} classes, and the limit is {CLASSES:,}. Check that its labels are classes, and not "
+            "one for each image."
+        )
+
+
 def check_concepts(count: int, source: str, fix: str) -> None:
     if count > CONCEPTS:
         raise UserError(f"{source} has over {CONCEPTS:,} concepts, which is the limit. {fix}")

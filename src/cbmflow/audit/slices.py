@@ -85,6 +85,15 @@ def _ranges(values: list[str]) -> dict[str, str]:
     return {v: f"{some[0]} to {some[-1]}" if some[1:] else v for some in quarters.values() for v in some}
 
 
+def not_checked(columns: Sequence[Column]) -> list[str]:
+    return [
+        f"How far accuracy would move with other groups: the test images have {column.distinct} value(s) of "
+        f"'{column.name}', and the intervals count images, so they are too narrow if a group's images fail together."
+        for column in columns
+        if column.groups
+    ]
+
+
 def findings(columns: Sequence[Column], overall: Accuracy) -> Iterator[Finding]:
     for column in columns:
         behind = [each for each in column.slices if each.accuracy.high < overall.value - FAR_BEHIND]

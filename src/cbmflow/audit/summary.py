@@ -324,13 +324,7 @@ def _not_checked(audit: Audit, model: Model, arrival: Arrival | None) -> Iterato
         yield "Whether the model was trained on any of these images: its training data is not at hand."
     if audit.new_data and not audit.drift:
         yield f"Drift: that takes {drift.LEAST_IMAGES} images."
-    for column in audit.columns:
-        if column.groups:
-            yield (
-                f"How far accuracy would move with other groups: the test images have {column.distinct} value(s) of "
-                f"'{column.name}', and the intervals count images, so they are too narrow if a group's images fail "
-                "together."
-            )
+    yield from slices.not_checked(audit.columns)
     if not audit.examples:
         yield "LIME and occlusion: audit.examples is 0."
     yield "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background."

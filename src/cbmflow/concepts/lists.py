@@ -1,8 +1,10 @@
 """A user's own concepts: lines of text, a column of a spreadsheet, or JSON with a list for each class."""
 
+import io
 import re
 from collections import defaultdict
 from collections.abc import Iterator
+from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -52,15 +54,16 @@ def _bare(text: str) -> str:
 
 def _from_lines(path: Path) -> Iterator[tuple[str, str]]:
     """Without a title, a header, headings that end in a colon, and what a spreadsheet puts around a cell."""
-    lines = [_bare(line.strip().strip("\t;, ")) for line in read_text(path, limits.LIST_BYTES).splitlines()]
-    start = next((at + 1 for at, line in enumerate(lines[:_TITLE_LINES]) if key(line) in _HEADERS), 0)
+    lines = (_bare(line.strip().strip("\t;, ")) for line in io.StringIO(read_text(path, limits.LIST_BYTES)))
+    top = list(islice(lines, _TITLE_LINES))
+    start = next((at + 1 for at, line in enumerate(top) if key(line) in _HEADERS), 0)
     first, headed = not start, False
-    for at, line in enumerate(lines[start:], start):
+    for at, (above, line) in enumerate(pairwise(chain([""], top[start:], lines)), start):
         if not line:
             continue
         if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
             line = quoted[1].replace('""', '"')
-        if line.endswith(":") and (headed or at == start or not lines[at - 1]):
+        if line.endswith(":") and (headed or not above):
             headed = True
         elif not quoted and (re.search("[;\t]", line) or any(key(cell) in _HEADERS for cell in line.split(","))):
             raise UserError(

@@ -102,11 +102,7 @@ class Listing:
 
     def check_sizes(self) -> None:
         counts = Counter(found.label for found in self.files)
-        if len(counts) > limits.CLASSES:
-            raise UserError(
-                f"The data has {len(counts):,} classes, and the limit is {limits.CLASSES:,}. Check that its labels are "
-                "classes, and not one for each image."
-            )
+        limits.check_classes(len(counts))
         for label in sorted(counts):
             if len(label) > limits.CLASS_NAME:
                 raise UserError(f"The label '{label:.60}…' is over {limits.CLASS_NAME} characters long. Shorten it.")

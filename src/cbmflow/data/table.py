@@ -6,6 +6,7 @@ from collections import Counter, defaultdict
 from collections.abc import Collection
 from dataclasses import replace
 
+from cbmflow import limits
 from cbmflow.data.columns import Table
 from cbmflow.data.listing import SPLIT_NAMES, Found, Listing, printable
 from cbmflow.data.lookup import Lookup
@@ -61,6 +62,7 @@ def _not_found(table: Table, lookup: Lookup, missing: Numbered, what: str, other
 
 def scan_table(table: Table, lookup: Lookup, params: DataParams, named: Collection[str]) -> Listing:
     """The labels among the `named` are taken as they are spelled."""
+    limits.check_classes(len({table.cell(cells, "label").casefold() for _, cells in table.rows} - {""}))
     present, missing, columns = _rows(table, lookup)
     stray = _stray(table, missing) | {found.path: "no label" for _, found in present if not found.label}
     _check_labelled(table, present, params.max_skipped)
