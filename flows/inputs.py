@@ -121,7 +121,8 @@ def check(workspace: Workspace, params: Params, source: Source = "live", typed: 
         return gather(workspace, params, source)
     whole = (url for url in typed if is_url(url) and workspace.data_setting(url) == origin)
     with workspace.locked():
-        workspace.unpacked("training").update(next(whole, origin))
+        if isinstance(origin, str):
+            workspace.unpacked("training").update(next(whole, origin))
         return gather(workspace, params, source)
 
 

@@ -48,6 +48,11 @@ def test_every_orientation_is_applied_once(kind, tmp_path):
     shows(tmp_path / "photo", GREY.transpose(Image.Transpose.ROTATE_90))
 
 
+def test_scaling_and_transparency_are_exact():
+    assert decode(saved(Image.fromarray(np.full((4, 4), 128 * 257, np.uint16)))).getpixel((0, 0)) == (128, 128, 128)
+    assert decode(saved(Image.new("RGBA", (4, 4), (255, 0, 0, 0)))).getpixel((0, 0)) == (255, 255, 255)
+
+
 def test_damaged_exif_does_not_hide_the_photo():
     shows(saved(PICTURE, "PNG", exif=b"Exif\0\0garbage!"), PICTURE)
     # Orientation 6, and an XResolution of the wrong type.

@@ -1,7 +1,7 @@
 """A model's results on labelled images, overall and by class."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import fmean
 
@@ -13,7 +13,7 @@ from cbmflow.audit.measures import Accuracy
 from cbmflow.method.bottleneck import Bottleneck
 
 _FEW_IMAGES = 100
-FAR_BEHIND = 0.15
+_FAR_BEHIND = 0.15
 _NEAR_CHANCE = 0.15
 _OVERCONFIDENT = 0.05
 
@@ -55,6 +55,12 @@ def rules(bottleneck: Bottleneck, labels: Sequence[str], predicted: Sequence[str
     return found
 
 
+def far_behind(scores: Mapping[str, Accuracy], overall: Accuracy) -> list[str]:
+    """Those that are surely well under the whole, worst first."""
+    behind = [name for name, score in scores.items() if score.high < overall.value - _FAR_BEHIND]
+    return sorted(behind, key=lambda name: scores[name].high)
+
+
 def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.Calibration) -> Iterator[Finding]:
     scored = {rule.label: rule.accuracy for rule in classes if rule.accuracy}
     commonest, size = Counter({label: score.images for label, score in scored.items()}).most_common(1)[0]
@@ -68,8 +74,7 @@ def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.C
             f"({size / overall.images:.1%}).",
             "Check the labels, add images of the smaller classes, or try another backbone.",
         )
-    behind = [label for label, score in scored.items() if score.high < overall.value - FAR_BEHIND]
-    if behind := sorted(behind, key=lambda label: scored[label].high):
+    if behind := far_behind(scored, overall):
         worst = scored[behind[0]]
         yield Finding(
             "weak_class",

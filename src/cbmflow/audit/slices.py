@@ -11,7 +11,7 @@ import numpy as np
 from cbmflow.audit import measures
 from cbmflow.audit.findings import Finding, quoted
 from cbmflow.audit.measures import Accuracy
-from cbmflow.audit.performance import FAR_BEHIND
+from cbmflow.audit.performance import far_behind
 from cbmflow.data.dataset import Dataset
 
 _FEW_VALUES = 12
@@ -96,14 +96,13 @@ def not_checked(columns: Sequence[Column]) -> list[str]:
 
 def findings(columns: Sequence[Column], overall: Accuracy) -> Iterator[Finding]:
     for column in columns:
-        behind = [each for each in column.slices if each.accuracy.high < overall.value - FAR_BEHIND]
-        if behind := sorted(behind, key=lambda each: each.accuracy.high):
-            worst = behind[0]
+        scores = {each.value: each.accuracy for each in column.slices}
+        if behind := far_behind(scores, overall):
+            worst = scores[behind[0]]
             yield Finding(
                 "weak_slice",
                 "warning",
-                f"The model does far worse where '{column.name}' is {quoted([each.value for each in behind])} than "
-                f"overall. Of {worst.accuracy.images} images with '{worst.value}', it gets {worst.accuracy.right} "
-                "right.",
+                f"The model does far worse where '{column.name}' is {quoted(behind)} than overall. Of {worst.images} "
+                f"images with '{behind[0]}', it gets {worst.right} right.",
                 "See whether those images differ in their classes or their looks, and add more like them.",
             )

@@ -8,9 +8,8 @@ import stat
 import tarfile
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from contextlib import suppress
-from dataclasses import dataclass
 from functools import partial
 from gzip import BadGzipFile
 from pathlib import Path
@@ -30,15 +29,6 @@ _UTF8_NAME, _ENCRYPTED = 0x800, 0x1
 _DAMAGE = (tarfile.TarError, zipfile.BadZipFile, BadGzipFile, EOFError, zlib.error, lzma.LZMAError, UnicodeError)
 
 
-@dataclass(frozen=True)
-class _Member:
-    name: str
-    size: int
-    open: Callable[[], Any]
-    link: str | None = None
-    """Its target, from the top of the archive."""
-
-
 class _Refused(Exception):
     pass
 
@@ -56,12 +46,9 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
     writer = _Writer(folder, archive.stat().st_size)
     try:
         with archive.open("rb") as file:
-            start = file.read(2)
+            read = _unzip if file.read(2) == b"PK" and zipfile.is_zipfile(file) else _untar
             file.seek(0)
-            for member in (
-                _zipped(file, writer) if start == b"PK" and zipfile.is_zipfile(file) else _tarred(file, writer)
-            ):
-                writer.write(member)
+            read(file, writer)
         writer.copy_links()
     except _Refused as error:
         raise UserError(f"{name} {error}") from None
@@ -76,7 +63,7 @@ def unpack(archive: Path, folder: Path, name: str) -> None:
         ) from None
 
 
-def _zipped(file: IO[bytes], writer: "_Writer") -> Iterator[_Member]:
+def _unzip(file: IO[bytes], writer: "_Writer") -> None:
     with zipfile.ZipFile(file) as archive:
         writer.reserve(sum(max(info.file_size, _BLOCK) for info in archive.infolist()))
         for info in archive.infolist():
@@ -89,9 +76,9 @@ def _zipped(file: IO[bytes], writer: "_Writer") -> Iterator[_Member]:
             if stat.S_ISLNK(info.external_attr >> 16):
                 with archive.open(info) as link:
                     target = posixpath.join(posixpath.dirname(name), link.read(_BLOCK).decode())
-                yield _Member(name, 0, bytes, target)
+                writer.link(name, target)
             elif not name.endswith("/"):
-                yield _Member(name, info.file_size, partial(archive.open, info))
+                writer.write(name, partial(archive.open, info))
 
 
 class _Header(tarfile.TarInfo):
@@ -106,17 +93,24 @@ class _Header(tarfile.TarInfo):
             raise tarfile.ReadError(str(error)) from None
 
 
-def _tarred(file: IO[bytes], writer: "_Writer") -> Iterator[_Member]:
-    file.seek(0)
+def _untar(file: IO[bytes], writer: "_Writer") -> None:
     with tarfile.open(fileobj=file, tarinfo=_Header) as archive:
         for info in archive:
             writer.reserve(max(info.size, _BLOCK))
             if info.issym() or info.islnk():
                 start = posixpath.dirname(info.name) if info.issym() else ""
-                yield _Member(info.name, 0, bytes, posixpath.join(start, info.linkname))
+                writer.link(info.name, posixpath.join(start, info.linkname))
             elif info.isfile():
-                yield _Member(info.name, info.size, partial(archive.extractfile, info))
+                writer.write(info.name, partial(archive.extractfile, info))
         archive.fileobj.read(2**20)  # the checksum of a compressed one lies at its very end
+
+
+def _place(name: str) -> str | None:
+    """Where a member goes within the folder. None for clutter."""
+    place = posixpath.normpath(name)
+    if re.match(r"/|[A-Za-z]:/", place) or ".." in re.split(r"[\\/]", name):
+        raise _Refused(f"holds '{printable(name)}', which lies outside it. Pack the folder from its parent.")
+    return None if any(map(is_clutter, place.split("/"))) else place
 
 
 class _Writer:
@@ -141,17 +135,15 @@ class _Writer:
             return
         raise _Refused(f"unpacks to {limits.size(self._reserved)} or more, and {problem}.")
 
-    def write(self, member: _Member) -> None:
-        name = posixpath.normpath(member.name)
-        if re.match(r"/|[A-Za-z]:/", name) or ".." in re.split(r"[\\/]", member.name):
-            raise _Refused(f"holds '{printable(member.name)}', which lies outside it. Pack the folder from its parent.")
-        if any(map(is_clutter, name.split("/"))):
-            return
-        if member.link is not None:
-            self._links[name] = posixpath.normpath(member.link)
-            return
-        with member.open() as source, self._created(name) as target:
-            shutil.copyfileobj(source, target)
+    def write(self, name: str, content: Callable[[], Any]) -> None:
+        if place := _place(name):
+            with content() as source, self._created(place) as target:
+                shutil.copyfileobj(source, target)
+
+    def link(self, name: str, target: str) -> None:
+        """`target` is from the top of the archive."""
+        if place := _place(name):
+            self._links[place] = posixpath.normpath(target)
 
     def _created(self, name: str) -> IO[bytes]:
         try:
@@ -170,6 +162,4 @@ class _Writer:
                     "as tar -h does."
                 )
             self.reserve(file.stat().st_size)
-            content = file.open("rb")
-            with content, self._created(name) as copy:
-                shutil.copyfileobj(content, copy)
+            self.write(name, partial(file.open, "rb"))

@@ -86,12 +86,12 @@ def _split_column(path: Path, sheet: Sheet, taken: set[int]) -> int | None:
     """Under any other name it must not be passed over, or the user's test images would be trained on."""
     found = []
     for place, name in enumerate(sheet.header or []):
-        splits = Counter(SPLIT_NAMES.get(cells[place].lower()) for _, cells in sheet.rows if cells[place])
-        if place in taken or not splits:
+        if place in taken:
             continue
+        splits = Counter(SPLIT_NAMES.get(cells[place].lower()) for _, cells in sheet.rows if cells[place])
         if (splits["train"] or splits["test"]) and splits[None] < splits.total() / 2:
             found.append(place)
-        elif key(name).removeprefix("is") in SPLIT_NAMES:
+        elif splits and key(name).removeprefix("is") in SPLIT_NAMES:
             raise UserError(
                 f"The column '{name}' of {path} looks like a split. Write train, val or test in a column headed "
                 "'split' or, if it is none, rename it."

@@ -89,16 +89,13 @@ class Listing:
         listed = [(f.path, f.label, f.split, f.cohort, self.stamps[f.file]) for f in self.files]
         return digest(listed, self.stray, self.columns, printable(str(self.root)))
 
-    def renamed(self, names: Mapping[str, str]) -> "Listing":
-        """A label that `names` lacks stays."""
+    def rename(self, names: Mapping[str, str]) -> None:
+        """Before `key` is taken. A label that `names` lacks stays."""
         name_of, label_of = namer(names), dict[str, str]()
         for label in self.classes:
             if (other := label_of.setdefault(name_of(label), label)) != label:
                 raise UserError(f"With data.names, '{other}' and '{label}' are both '{name_of(label)}'. Rename one.")
-        files = [replace(found, label=name_of(found.label)) for found in self.files]
-        listing = Listing(self.root, files, self.stray, [], self.columns, self.missing)
-        listing.notes, listing.untaught, listing.grouped_by = self.notes, self.untaught, self.grouped_by
-        return listing
+        self.files = [replace(found, label=name_of(found.label)) for found in self.files]
 
     def check_sizes(self) -> None:
         counts = Counter(found.label for found in self.files)

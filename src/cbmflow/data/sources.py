@@ -35,10 +35,12 @@ def _unwrapped(folder: Path, params: DataParams) -> Path:
     inner = [entry for entry in entries if entry.is_dir()]
     if len(inner) != 1 or inner[0].name.lower() in SPLIT_NAMES:
         return folder
-    labelled = any("label" in table.roles for table in _image_tables(folder, params, training=False))
-    if labelled or any(entry.suffix.lower() == ".parquet" for entry in entries):
+    if any(entry.suffix.lower() == ".parquet" for entry in entries):
         return folder
-    return _unwrapped(inner[0], params) if any(e.is_dir() or is_table(e) for e in children(inner[0])) else folder
+    if not any(entry.is_dir() or is_table(entry) for entry in children(inner[0])):
+        return folder
+    labelled = any("label" in table.roles for table in _image_tables(folder, params, training=False))
+    return folder if labelled else _unwrapped(inner[0], params)
 
 
 def list_data(
@@ -51,7 +53,8 @@ def list_data(
         listing = scan_table(listing, Lookup(listing.path.parent, params.folder, within), params, names)
     elif params.group:
         raise UserError(f"data.group names a column, and {root} is no CSV, TSV or xlsx file. Give one, or unset it.")
-    listing = listing.renamed(names) if names else listing
+    if names:
+        listing.rename(names)
     listing.check_sizes()
     return listing
 
