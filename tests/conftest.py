@@ -32,10 +32,11 @@ for _name in list(os.environ):
     if _name.startswith(("OPENAI_", "PREFECT_API_", "MLFLOW_TRACKING_", "MLFLOW_REGISTRY_", "CBMFLOW_")):
         del os.environ[_name]
 os.environ["PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL"] = "CRITICAL"
+# A shell starts a background job with Ctrl-C ignored, and the servers that the tests interrupt would inherit that.
+signal.signal(signal.SIGINT, signal.default_int_handler)
 
 BIN = Path(sys.executable).parent
 CHECKOUT = Path(__file__).parents[1]
-SHARED = CHECKOUT.parent / "shared" / "data"
 CLIP = "open_clip:ViT-B-32/openai"
 CONCEPTS = [
     "a red octagon",
@@ -54,22 +55,20 @@ CONCEPTS = [
 ]
 
 
-def allowance(item):
-    """The seconds that a long test may take on a slow machine."""
+def length(item):
+    """Roughly the seconds that a long test takes."""
     mark = item.get_closest_marker("long")
     return mark.kwargs.get("seconds", 75) if mark else 0
 
 
 def pytest_collection_modifyitems(items):
     """The longest come first among the long, so that both workers end together."""
-    items.sort(key=lambda item: (allowance(item) > 0, -allowance(item)))
+    items.sort(key=lambda item: (length(item) > 0, -length(item)))
 
 
 def pytest_runtest_setup(item):
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
-    if allowance(item) and time.time() + allowance(item) > float(os.environ.get("TESTS_DEADLINE", "inf")):
-        pytest.skip("this machine is too slow to fit it into CI's time; make test runs it")
 
 
 class Cli:

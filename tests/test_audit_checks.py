@@ -4,9 +4,9 @@ import io
 import tarfile
 from collections import Counter
 
+import needs
 import numpy as np
 import pytest
-from conftest import SHARED
 from PIL import Image, ImageDraw, ImageOps
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import Ridge
@@ -43,9 +43,7 @@ def photos(request):
     if request.param == "drawings":
         rng = np.random.default_rng(0)
         return {label: [draw_scene(SIGNS[label], rng) for _ in range(40)] for label in sorted(SIGNS)[:3]}
-    if not (SHARED / "flowers.tar").exists():
-        pytest.skip("the flower photos are not here")
-    with tarfile.open(SHARED / "flowers.tar") as archive:
+    with tarfile.open(needs.shared("flowers.tar")) as archive:
         return {
             label: [
                 Image.open(io.BytesIO(archive.extractfile(name).read())).convert("RGB")

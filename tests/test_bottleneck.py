@@ -1,7 +1,7 @@
+import needs
 import numpy as np
 import pytest
 import torch
-from conftest import SHARED
 from sklearn.base import clone
 from sklearn.model_selection import GridSearchCV
 from sklearn.pipeline import Pipeline
@@ -84,11 +84,10 @@ def test_bad_input_is_named(change, message):
         ConceptBottleneck().fit(x, y, **teaching | change)
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="the shared CIFAR-100 embeddings are absent")
 def test_auto_cutoffs_keep_a_pool_from_100_cifar_images_where_the_papers_do_not():
-    rest = np.load(SHARED / "cifar100-embeddings" / "rest.npz")
+    rest = np.load(needs.shared("cifar100-embeddings") / "rest.npz")
     rows = np.flatnonzero(rest["train_labels"][:2000] < 5)
-    x = np.load(SHARED / "cifar100-embeddings" / "train.npz")["codes"][rows] * rest["scale"] + rest["offset"]
+    x = np.load(needs.shared("cifar100-embeddings") / "train.npz")["codes"][rows] * rest["scale"] + rest["offset"]
     teaching = {
         "teacher": rest["teacher"][rows],
         "concepts": range(892),

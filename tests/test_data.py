@@ -1,9 +1,10 @@
 import tarfile
 from collections import Counter
 
+import needs
 import numpy as np
 import pytest
-from conftest import SHARED, saved
+from conftest import saved
 from PIL import Image
 
 from cbmflow.data.decode import decode
@@ -101,9 +102,8 @@ def test_copies_are_recognised_and_distinct_pictures_are_not():
     assert pairs == {(n, n + 30) for n in range(30)}
 
 
-@pytest.mark.skipif(not (SHARED / "flowers.tar").exists(), reason="the flower photos are not beside the checkout")
 def test_real_photos_are_split_with_their_copies_together(tmp_path):
-    with tarfile.open(SHARED / "flowers.tar") as archive:
+    with tarfile.open(needs.shared("flowers.tar")) as archive:
         archive.extractall(tmp_path, filter="data")
     seen, skipped = Snapshot(tmp_path / "snapshot").take(scan(tmp_path / "flowers"), Ledger(), lambda: None)
     items, _ = assign(seen, Ledger(), DataParams(), 0)

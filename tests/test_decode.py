@@ -5,6 +5,7 @@ import struct
 import zlib
 from pathlib import Path
 
+import needs
 import numpy as np
 import pytest
 from conftest import saved
@@ -107,10 +108,9 @@ def test_a_profile_with_nothing_to_say_changes_no_pixel(profile):
     assert decode(saved(PICTURE, icc_profile=profile)).tobytes() == PICTURE.tobytes()
 
 
-@pytest.mark.skipif(not PRESS.exists(), reason="Ghostscript's colour profiles are not installed")
 def test_a_print_file_is_shown_through_its_profile():
     muted = Image.blend(PICTURE, Image.new("RGB", PICTURE.size, "grey"), 0.5)  # within what a press can print
-    inks = ImageCms.profileToProfile(muted, io.BytesIO(SRGB), str(PRESS), outputMode="CMYK")
+    inks = ImageCms.profileToProfile(muted, io.BytesIO(SRGB), str(needs.file(PRESS)), outputMode="CMYK")
     shows(saved(inks, "JPEG", quality=95, icc_profile=PRESS.read_bytes()), muted, within=12)
     assert abs(np.asarray(inks.convert("RGB"), int) - np.asarray(muted)).max() > 20
 

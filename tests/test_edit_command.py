@@ -1,8 +1,9 @@
 import tarfile
 
+import needs
 import numpy as np
 import pytest
-from conftest import SHARED, Cli, add_images, shell
+from conftest import Cli, add_images, shell
 from PIL import Image, ImageDraw
 from scripted_llm import completion
 from test_editing import model as small_model
@@ -172,9 +173,8 @@ def test_a_second_round_asks_about_confused_pairs_and_keeps_only_what_helps(trai
 
 
 @pytest.mark.long
-@pytest.mark.skipif(not (SHARED / "flowers.tar").exists(), reason="the flower photos are not beside the checkout")
 def test_a_ban_erases_a_watermark_that_other_concepts_carry(tmp_path, prefect_env, loaded_once):
-    with tarfile.open(SHARED / "flowers.tar") as archive:
+    with tarfile.open(needs.shared("flowers.tar")) as archive:
         archive.extractall(tmp_path, filter="data")
 
     def marked(path):

@@ -2,15 +2,14 @@ import json
 import re
 import runpy
 import shlex
-import shutil
 import subprocess
 import tarfile
 from collections import Counter
 from io import BytesIO
 
-import pytest
+import needs
 from click.testing import CliRunner
-from conftest import CHECKOUT, SHARED, shell
+from conftest import CHECKOUT, shell
 from scripted_llm import completion
 
 from cbmflow.cli import main
@@ -34,8 +33,8 @@ def test_every_link_leads_somewhere_and_the_readme_lists_every_page():
         assert page.name == "README.md" or f"({page.relative_to(CHECKOUT)})" in (CHECKOUT / "README.md").read_text()
 
 
-@pytest.mark.skipif(not shutil.which("bash"), reason="bash is not installed")
 def test_tab_completes_commands_and_settings(tmp_path):
+    needs.program("bash")
     (tmp_path / "script").write_text(CliRunner().invoke(main, ["completion", "bash"]).stdout)
     for typed, offered in (("cbmflow pre", "predict"), ("cbmflow run --set head.n", "head.nec=")):
         ask = (
@@ -46,7 +45,7 @@ def test_tab_completes_commands_and_settings(tmp_path):
 
 def some_flowers(per_class):
     out, taken = BytesIO(), Counter()
-    with tarfile.open(SHARED / "flowers.tar") as whole, tarfile.open(fileobj=out, mode="w:gz") as part:
+    with tarfile.open(needs.shared("flowers.tar")) as whole, tarfile.open(fileobj=out, mode="w:gz") as part:
         for member in whole:
             taken[folder := member.name.rpartition("/")[0]] += 1
             if taken[folder] <= per_class:
@@ -56,10 +55,9 @@ def some_flowers(per_class):
     return out.getvalue()
 
 
-@pytest.mark.skipif(not (SHARED / "flowers.tar").exists(), reason="the flower photos are not beside the checkout")
-@pytest.mark.skipif(not shutil.which("curl"), reason="curl is not installed")
 def test_the_walkthrough(tmp_path, monkeypatch, prefect_env, loaded_once, llm_server, file_server, capsys):
     """Its commands as they stand, on fewer photos from a server here, with a scripted LLM and a shorter audit."""
+    needs.program("curl")
     file_server.content = some_flowers(12)
     llm_server.script = lambda _: completion("white petals, a yellow puff, thorns, cup-shaped blooms, a big seed head")
     (tmp_path / "params.yaml").write_text("audit: {examples: 0, controls: false, lime_samples: 64}")

@@ -1,9 +1,9 @@
 import json
 
+import needs
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from conftest import SHARED
 
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.sample import draw_sample
@@ -92,8 +92,7 @@ def test_class_folders_win_over_a_table_beside_them(tmp_path):
     assert len(list_data(tmp_path).files) == 15
 
 
-@pytest.mark.skipif(not SHARED.exists(), reason="the shared CIFAR-100 files are absent")
 def test_cifar_is_listed():
-    listing = list_data(SHARED / "cifar100")
+    listing = list_data(needs.shared("cifar100"))
     assert (len(listing.classes), len(listing.files)) == (100, 60_000)
     assert sum(found.split == "test" for found in listing.files) == 10_000

@@ -1,8 +1,8 @@
 """The page of a model with 100 classes and 700 concepts, in headless Chromium."""
 
 import json
-import shutil
 
+import needs
 import numpy as np
 import pytest
 from PIL import Image
@@ -89,8 +89,7 @@ def report(tmp_path_factory):
 
 def test_a_large_report_is_small_and_works_offline(report):
     assert 3e6 < report.stat().st_size < 15e6
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on the PATH")
+    chromium = needs.program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
         page, problems, requests = browser.new_page(viewport={"width": 1280, "height": 800}), [], []
@@ -137,8 +136,7 @@ def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained):
     coef, intercept = model.bottleneck.head()
     assert case["logits"] == pytest.approx(intercept + 1.5 * coef[:, 0])
     assert case["intervention"]["label_before"] == model.predict(image)[0]
-    if not (chromium := shutil.which("chromium") or shutil.which("chromium-browser")):
-        pytest.skip("there is no chromium on the PATH")
+    chromium = needs.program("chromium", "chromium-browser")
     with sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
         page = browser.new_page(offline=True)

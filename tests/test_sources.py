@@ -3,8 +3,8 @@
 import gzip
 import json
 
+import needs
 import pytest
-from conftest import SHARED
 
 from cbmflow.concepts import conceptnet
 from cbmflow.concepts.lists import read_file
@@ -60,9 +60,8 @@ def test_json_lists_concepts_by_class(tmp_path):
         read_file(tmp_path / "*.json")
 
 
-@pytest.mark.skipif(not (SHARED / "concepts").exists(), reason="the paper's concept files are not at hand")
 def test_the_papers_files_are_read_as_they_are():
-    for path in (SHARED / "concepts").iterdir():
+    for path in needs.shared("concepts").iterdir():
         text = path.read_text()
         listed = (
             [c for some in json.loads(text).values() for c in some] if path.suffix == ".json" else text.splitlines()
