@@ -99,6 +99,8 @@ def edit(
     workspace = Workspace.at(root)
     with watched(workspace, _ARTIFACT), journal() as tasks:
         registry = Registry(workspace, workspace.params_file().params().registry.name)
+        if not dry_run:
+            registry.check_ready()
         shelf, earlier = Shelf(workspace, registry), edit_log.read(workspace.root)
         basis, held, lock = _basis(workspace, registry, number)
         held |= edit_log.images(workspace, earlier) | ({Path(image).name: Path(image)} if image else {})

@@ -54,7 +54,7 @@ def _attempt(workspace: Workspace, source: Source, download: bool, tasks: Journa
     inputs, edits = gather(workspace, workspace.params_file().params(), source, download), edit_log.read(workspace.root)
     check_names(workspace, inputs)
     promotions = Promotions(workspace, Registry(workspace, inputs.params.registry.name))
-    promotions.registry.aliases()  # a server that is down is better found before the training than after it
+    promotions.registry.check_ready()
     with cluster_for(inputs.params) as cluster:
         embedder = Embedder(workspace, ImageFiles(workspace.snapshot, edit_log.images(workspace, edits)), cluster)
         candidate = _train(embedder, inputs, edits, settings)

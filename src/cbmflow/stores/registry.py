@@ -156,6 +156,10 @@ class Registry:
             if before != self.uri:
                 mlflow.set_tracking_uri(before)
 
+    def check_ready(self) -> None:
+        """Raise now whatever would stop a version from being registered after the training."""
+        self.aliases()
+
     def _versions(self) -> list[Any]:
         with self._errors():
             return list(self.client.search_model_versions(f"name = '{self.name}'"))
