@@ -5,10 +5,12 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import logsumexp
-from scipy.stats import binomtest
+from scipy.special import logsumexp, ndtri
 
 _BINS = 10
+_Z = float(ndtri(0.975))
+_CAUTION = 0.04
+"""How much evidence the guess that a unit's images all agree is worth. benchmarks/intervals.py shows what it gives."""
 
 
 @dataclass(frozen=True)
@@ -16,7 +18,7 @@ class Accuracy:
     value: float
     low: float
     high: float
-    """With `low`, the 95% Wilson interval."""
+    """With `low`, the 95% Wilson interval, on as many independent images as these are worth."""
     right: int
     images: int
 
@@ -52,20 +54,60 @@ class Calibration:
     bins: list[Bin]
 
 
-def accuracy(right: np.ndarray) -> Accuracy:
-    interval = binomtest(count := int(right.sum()), len(right)).proportion_ci(method="wilson")
-    return Accuracy(count / len(right), float(interval.low), float(interval.high), count, len(right))
+def accuracy(right: np.ndarray, units: np.ndarray | None = None) -> Accuracy:
+    """`units` names each image's independent unit, as `Dataset.units` does. Without it, each is its own."""
+    count, images = int(right.sum()), len(right)
+    return Accuracy(count / images, *_wilson(count / images, images / design_effect(right, units)), count, images)
 
 
-def lead(right: np.ndarray, other: np.ndarray) -> Lead:
-    return lead_of(len(right), int((right & ~other).sum()), int((other & ~right).sum()))
+def _wilson(share: float, trials: float) -> tuple[float, float]:
+    centre = 2 * trials * share + _Z**2
+    margin = _Z * (_Z**2 + 4 * trials * share * (1 - share)) ** 0.5
+    low, high = ((centre + side) / (2 * (trials + _Z**2)) for side in (-margin, margin))
+    return 0.0 if share == 0 else low, 1.0 if share == 1 else high
 
 
-def lead_of(images: int, wins: int, losses: int) -> Lead:
-    """With Agresti and Min's 95% interval for paired proportions."""
-    count = images + 2
-    centre, margin = (wins - losses) / count, 1.96 * (wins + losses + 1 - (wins - losses) ** 2 / count) ** 0.5 / count
+def lead(right: np.ndarray, other: np.ndarray, units: np.ndarray | None = None) -> Lead:
+    """`units` is as for `accuracy`."""
+    wins, losses = int((right & ~other).sum()), int((other & ~right).sum())
+    return lead_of(len(right), wins, losses, design_effect(right.astype(int) - other, units))
+
+
+def lead_of(images: int, wins: int, losses: int, effect: float = 1) -> Lead:
+    """With Agresti and Min's 95% interval for paired proportions, on the counts divided by their design effect."""
+    count, net, changed = images / effect + 2, (wins - losses) / effect, (wins + losses) / effect
+    centre, margin = net / count, 1.96 * (changed + 1 - net**2 / count) ** 0.5 / count
     return Lead((wins - losses) / max(images, 1), max(-1, centre - margin), min(1, centre + margin))
+
+
+def design_effect(outcomes: np.ndarray, units: np.ndarray | None) -> float:
+    """How many images it takes to tell as much about the mean outcome as one independent image would.
+
+    That is 1 + (m - 1) * r, where m is the size of an image's unit on average, and r is the correlation within a
+    unit. Few units say little about r, and so do outcomes that hardly vary. So r starts at 1, where a whole unit counts
+    as one image, and moves to its estimate as the evidence grows. A last factor allows for few units, as Student's t
+    does. Outcomes are whole numbers from -1 to 1.
+    """
+    if units is None:
+        return 1.0
+    _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    images, others = len(outcomes), sizes - 1
+    if not others.any():
+        return 1.0
+    companions = (sizes * others).sum() / images
+    correlation = 1.0
+    # Single images do not vouch for a large unit.
+    if (evidence := (_count(others) - 1) * outcomes.var()) > 0:
+        totals = np.bincount(unit, outcomes - outcomes.mean())
+        observed = (totals**2 / (1 - sizes / images)).sum() / (images * outcomes.var(ddof=1))
+        estimate = np.clip((observed - 1) / companions, 0, 1)
+        correlation = (evidence * estimate + _CAUTION) / (evidence + _CAUTION)
+    return float(1 + companions * correlation * (1 + 1.5 / _count(sizes)))
+
+
+def _count(sizes: np.ndarray) -> float:
+    """How many parts of one size these are worth (Kish)."""
+    return float(sizes.sum() ** 2 / (sizes**2).sum())
 
 
 def confusions(truth: Sequence[str], predicted: Sequence[str]) -> list[Confusion]:

@@ -1,11 +1,13 @@
 """The manifest of a data version: which images it holds, with their labels and splits."""
 
 from collections import Counter
-from collections.abc import Collection
+from collections.abc import Collection, Sequence
 from operator import not_
 from typing import Literal
 
+import numpy as np
 from pydantic import BaseModel, Field
+from scipy.cluster.hierarchy import DisjointSet
 
 from cbmflow.data.listing import SPLITS
 
@@ -45,6 +47,18 @@ class Dataset(BaseModel, frozen=True):
         """In an order that does not depend on file names, so that moving a file does not change the model."""
         items = (item for item in self.images if item.split == name)
         return sorted(items, key=lambda item: (item.sha256, item.label, item.path))
+
+    def units(self, items: Sequence[Item]) -> np.ndarray:
+        """A number for each item, shared by those that are no independent evidence of each other.
+
+        Those are the copies of one picture, and the images of one of the user's groups.
+        """
+        cohorts = self.columns.get(self.grouped_by, {}) if self.grouped_by else {}
+        joined, first = DisjointSet(item.group for item in items), dict[str, str]()
+        for item in items:
+            if cohort := cohorts.get(item.path, "").casefold():
+                joined.merge(first.setdefault(cohort, item.group), item.group)
+        return np.unique([joined[item.group] for item in items], return_inverse=True)[1]
 
     def without_held_out(self, hashes: Collection[str], splits: Collection[str] = ("val", "test")) -> "Dataset":
         """Without these images and their copies in those splits, unless a split would then be empty."""
