@@ -7,8 +7,9 @@ from typing import Any
 
 import numpy as np
 
-from cbmflow.audit import drift
+from cbmflow.audit import drift, measures
 from cbmflow.audit.findings import Finding
+from cbmflow.audit.measures import Lead
 from cbmflow.audit.versions import UNRELATED, Features, Version
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.updates import KINDS, Update, updates
@@ -65,6 +66,7 @@ class Changes:
     compared: int
     flipped: dict[str, int]
     flips: list[Flip]
+    lead: Lead | None
     drift_images: int
     drift: list[drift.Shift]
     findings: list[Finding]
@@ -74,7 +76,7 @@ def compare(
     old: Version, new: Version, features: Features, listed: int | None = None, splits: Sequence[str] = ("val", "test")
 ) -> Changes:
     """`listed` bounds the lists of flips and of each kind of update. The counts are of all."""
-    found, sizes, compared, arrived = None, [], 0, 0
+    found, sizes, compared, lead, arrived = None, [], 0, None, 0
     flips: list[Flip] = []
     shifts: list[drift.Shift] = []
     if old.dataset and new.dataset:
@@ -82,7 +84,7 @@ def compare(
         before, after = (Counter(item.label for item in dataset.images) for dataset in (old.dataset, new.dataset))
         sizes = [Changed(k, before[k], after[k]) for k in sorted(before | after) if before[k] != after[k]]
         unspent = new.dataset.without_held_out(old.spent | new.spent)
-        compared, flips = _flips(old, new, _held_out(old.dataset, unspent, splits), features)
+        compared, flips, lead = _flips(old, new, unspent, _held_out(old.dataset, unspent, splits), features)
         arrived, shifts = new_image_drift(old, old.dataset, new.dataset, features)
     earlier = Params().flat() | dict(old.params)  # a setting that did not yet exist had its default
     by_kind = {kind: [update for update in found or [] if update.kind == kind] for kind in KINDS}
@@ -103,6 +105,7 @@ def compare(
         compared=compared,
         flipped={effect: sum(flip.effect == effect for flip in flips) for effect in ("broken", "fixed", "still wrong")},
         flips=flips[:listed],
+        lead=lead,
         drift_images=arrived,
         drift=shifts,
         findings=list(drift.update_findings(shifts, old.number)),
@@ -134,23 +137,26 @@ def _rules(old: Bottleneck, new: Bottleneck) -> Iterator[RuleChange]:
 
 
 def _held_out(old: Dataset, new: Dataset, splits: Sequence[str]) -> list[Item]:
+    """Those that both have, under the same label. A wrong new label would favour the model that learned it."""
     trained = {item.sha256 for dataset in (old, new) for item in dataset.images if item.split == "train"}
-    return [item for split in splits for item in new.split(split) if item.sha256 not in trained]
+    before = {(item.sha256, item.label) for item in old.images if item.sha256 not in trained}
+    return [item for split in splits for item in new.split(split) if (item.sha256, item.label) in before]
 
 
-def _flips(old: Version, new: Version, items: list[Item], features: Features) -> tuple[int, list[Flip]]:
+def _flips(
+    old: Version, new: Version, dataset: Dataset, items: list[Item], features: Features
+) -> tuple[int, list[Flip], Lead | None]:
     before, after = old.answers(items, features), new.answers(items, features)
-    both = [
-        (item, before[item.sha256], after[item.sha256])
-        for item in items
-        if item.sha256 in before and item.sha256 in after
-    ]
+    items = [item for item in items if item.sha256 in before and item.sha256 in after]
+    if not items:
+        return 0, [], None
     flips = [
         Flip(item, was, now, "fixed" if now == item.label else "broken" if was == item.label else "still wrong")
-        for item, was, now in both
-        if was != now
+        for item in items
+        if (was := before[item.sha256]) != (now := after[item.sha256])
     ]
-    return len(both), sorted(flips, key=lambda flip: flip.effect)
+    ours, theirs = (np.array([answers[item.sha256] == item.label for item in items]) for answers in (after, before))
+    return len(items), sorted(flips, key=lambda flip: flip.effect), measures.lead(ours, theirs, dataset.units(items))
 
 
 def new_image_drift(old: Version, before: Dataset, after: Dataset, features: Features) -> tuple[int, list[drift.Shift]]:

@@ -56,7 +56,7 @@ def change_lines(changes: Mapping[str, Any], detail: bool = False) -> Iterator[s
         yield f"    {rule['label']}: {', '.join(terms)}"
     if changes["compared"]:
         flipped = ", ".join(f"{count} {effect}" for effect, count in changes["flipped"].items() if count)
-        yield f"  Answers   of {changes['compared']} held-out images, {flipped or 'none flipped'}"
+        yield f"  Answers   of {changes['compared']} images that both hold out, {flipped or 'none flipped'}"
     for flip in changes["flips"][: _SHOWN * detail]:
         yield f"    {flip['image']['path']}: {flip['before']} to {flip['after']} ({flip['effect']})"
     if changes["drift_images"] and not changes["findings"]:
