@@ -6,8 +6,9 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from scipy import stats
 
-from cbmflow.audit import changes, gate
+from cbmflow.audit import changes, comparison, gate
 from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.updates import updates
@@ -61,8 +62,84 @@ def ruled(new, champion, best=None, **params):
 
 def test_the_margin():
     assert ruled(version(2, wrong=missing(2)), version(1)) == ("promoted", [])
-    assert ruled(version(2, wrong=missing(3)), version(1)) == ("rejected", ["accuracy"])
+    assert ruled(version(2, wrong=missing(3)), version(1)) == ("held", ["undecided"])
     assert ruled(version(2, wrong=missing(3)), version(1), margin=0.02) == ("promoted", [])
+    assert ruled(version(2, wrong=missing(6)), version(1)) == ("rejected", ["accuracy"])
+
+
+def test_one_image_of_a_few_decides_nothing():
+    small = data(count=12)
+    assert ruled(version(2, small, missing(1)), version(1, small)) == ("promoted", [])
+    assert ruled(version(2, small, missing(1)), version(1, small), margin=0) == ("held", ["undecided"])
+    assert ruled(version(2, small, missing(2)), version(1, small)) == ("held", ["undecided"])
+
+
+def hesitant(model, scale=0.1):
+    """With the same answers, and a higher log loss."""
+    model.bottleneck.coef *= scale
+    return model
+
+
+def test_log_loss_decides_where_accuracy_cannot():
+    small = data(count=12)
+    assert ruled(hesitant(version(2, small)), version(1, small)) == ("held", ["undecided"])
+    assert ruled(hesitant(version(2, small, missing(1))), version(1, small)) == ("rejected", ["accuracy"])
+    large = data(count=100)
+    assert ruled(hesitant(version(2, large)), version(1, large)) == ("promoted", [])
+
+
+def test_a_failure_is_not_softened_by_a_lack_of_evidence():
+    assert ruled(version(2, wrong=missing(3), shortcuts=[WATERMARK]), version(1))[0] == "rejected"
+
+
+def misfiled(split, count=30):
+    """Pictures of 'a', filed under 'b'."""
+    return [item(f"a-new-{split}{n}", "b", split) for n in range(count)]
+
+
+def test_added_labels_that_the_champion_disagrees_with_count_against_a_model():
+    small, sound = data(count=12), [item(f"{k}-new{n}", k, "train") for k in "abcd" for n in range(100)]
+    assert ruled(version(2, small + sound, missing(1)), version(1, small)) == ("promoted", [])
+    for added in (misfiled("train"), misfiled("train", 200) + sound * 3):
+        ruling = gate.judge(version(2, small + added, missing(1)), version(1, small), None, features, PromotionParams())
+        assert ruling.outcome == "rejected" and "check those of 'b'." in ruling.reason
+    assert ruled(version(2, small + misfiled("test"), missing(1)), version(1, small)) == ("promoted", [])
+
+
+def test_more_images_of_a_hard_class_raise_no_doubt():
+    added = [item(f"d-new{n}", "d", "train") for n in range(400)]
+    wrong = missing(25, "d") + [image.sha256 for image in added[::2]]
+    assert ruled(version(2, data() + added, [*wrong, "a-val0"]), version(1, wrong=wrong)) == ("promoted", [])
+
+
+def test_wrong_new_labels_fix_nothing():
+    learned = version(2, data() + misfiled("val"), missing(5, "a") + [image.sha256 for image in misfiled("val")])
+    found = changes.compare(version(1), learned, features, splits=["val"])
+    assert (found.compared, found.flipped) == (200, {"broken": 5, "fixed": 0, "still wrong": 0})
+
+
+def in_groups(model, size):
+    wards = {image.path: f"{image.label}{image.split}{n % 50 // size}" for n, image in enumerate(model.dataset.images)}
+    model.dataset = model.dataset.model_copy(update={"columns": {"ward": wards}, "grouped_by": "ward"})
+    return model
+
+
+def test_one_group_that_goes_wrong_is_one_piece_of_evidence():
+    assert ruled(version(2, wrong=missing(25, "d")), version(1)) == ("rejected", ["accuracy", "collapse"])
+    ruling = gate.judge(
+        in_groups(version(2, wrong=missing(25, "d")), 25), version(1), None, features, PromotionParams()
+    )
+    (lead,) = (check.lead for check in ruling.checks if check.lead)
+    assert ruling.outcome == "held" and lead.low < lead.value < 0 < lead.high
+
+
+def test_the_interval_of_log_loss_covers_with_groups():
+    rng, units = np.random.default_rng(0), np.repeat(np.arange(10), 30)
+    rises = [comparison.loss_rise(rng.normal(size=10)[units] + rng.normal(size=300), units) for _ in range(400)]
+    assert 0.92 <= np.mean([rise.low < 0 < rise.high for rise in rises]) <= 0.98
+    alone, reference = rng.normal(size=45), np.arange(45)
+    rise = comparison.loss_rise(alone, reference)
+    assert (rise.low, rise.high) == pytest.approx(tuple(stats.ttest_1samp(alone, 0).confidence_interval()))
 
 
 def test_small_losses_do_not_add_up():
@@ -85,10 +162,10 @@ def test_chance_flips_among_many_small_classes_are_no_collapse():
     for _ in range(100):
         theirs = rng.random(700) < 0.7
         ours = np.where(rng.random(700) < 0.3, rng.random(700) < 0.7, theirs)
-        alarms += bool(gate.collapsed(labels, ours, theirs, 0.3))
+        alarms += bool(comparison.collapsed(labels, ours, theirs, 0.3))
     assert alarms <= 2
     theirs[:7], ours[:7] = True, False
-    assert gate.collapsed(labels, ours, theirs, 0.3) == ["0"]
+    assert comparison.collapsed(labels, ours, theirs, 0.3) == ["0"]
 
 
 def test_only_a_new_critical_finding_counts():
@@ -146,7 +223,7 @@ datasets = st.lists(
 @given(datasets, datasets, st.booleans())
 def test_what_is_compared_and_what_was_updated(old, new, same):
     new = old if same else new
-    for image in gate.comparable(old, new):
+    for image in comparison.comparable(old, new):
         for dataset in (old, new):
             copies = [other for other in dataset.images if other.sha256 == image.sha256 and other.split != "test"]
             assert {(other.split, other.label) for other in copies} == {("val", image.label)}

@@ -4,11 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 
 from cbmflow.audit.findings import Finding
-from cbmflow.audit.gate import Check
+from cbmflow.audit.gate import UNDECIDED, Check
 from cbmflow.audit.versions import Version
 from cbmflow.edits import Applied, Edit, Editing
 
-_ABOUT_THE_MODEL = ("accuracy", "collapse", "comparable", "findings")
+_ABOUT_THE_MODEL = ("accuracy", "collapse", "comparable", "findings", UNDECIDED)
 
 
 def findings(applied: Sequence[Applied]) -> Iterator[Finding]:
@@ -57,5 +57,8 @@ def for_an_edit(checks: Sequence[Check], champion: int | None, restored: int | N
         elif costs:
             message = f"{check.message} Whether the edit is worth that loss is for a person to decide."
             yield check.model_copy(update={"result": "hold", "message": message})
+        elif check.kind == UNDECIDED and check.lead and check.lead.value >= 0:
+            message = f"{check.message} A person asked for it, and it loses no accuracy."
+            yield check.model_copy(update={"kind": "accuracy", "result": "pass", "message": message})
         else:
             yield check.model_copy(update={"result": "hold"}) if check.result == "fail" else check

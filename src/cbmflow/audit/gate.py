@@ -1,22 +1,22 @@
 """Whether a new version may become the champion. Nothing here looks at a test image."""
 
-from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterator
 from typing import Literal
 
-import numpy as np
 from pydantic import BaseModel
-from scipy.stats import binom
 
-from cbmflow.audit import measures
+from cbmflow.audit import comparison, measures
+from cbmflow.audit.comparison import ROUNDING, AddedLabels, Comparison
 from cbmflow.audit.findings import counted, quoted
 from cbmflow.audit.versions import Features, Version
-from cbmflow.data.dataset import Dataset, Item
 from cbmflow.params import PromotionParams
 
+UNDECIDED = "undecided"
+"""The kind of a hold for want of evidence."""
 _LEAST_RELABELLED = 3
-_FALSE_COLLAPSES = 0.01
-_ROUNDING = 1e-9
+_LOSS_A_MARGIN = 3
+"""A model's log loss is about three times its share of wrong answers."""
 
 
 class Check(BaseModel):
@@ -58,12 +58,14 @@ def judge(
 
 
 def rule(checks: list[Check], champion: int | None, params: PromotionParams) -> Ruling:
-    """A hold comes before a failure, since what causes a hold also makes the comparison doubtful."""
+    """A hold comes before a failure, as its cause makes the comparison doubtful too. A lack of evidence does not."""
     checks = [check for check in checks if check.kind != "review"]  # they may be an earlier ruling's
     if params.review:
         checks.append(Check(kind="review", result="hold", message="promotion.review holds every model."))
-    results = {check.result for check in checks}
     telling = [check for check in checks if check.result in ("hold", "fail")]
+    if any(check.result == "fail" for check in telling):
+        telling = [check for check in telling if check.kind != UNDECIDED]
+    results = {check.result for check in telling}
     telling = telling or [check for check in checks if check.kind in ("first", "restored", "accuracy")]
     # A person who promotes it in spite of a check has accepted the loss, so that rival is no longer the bar.
     waived = {check.against for check in checks if check.result in ("hold", "fail")}
@@ -78,34 +80,12 @@ def rule(checks: list[Check], champion: int | None, params: PromotionParams) -> 
     )
 
 
-def _labels(dataset: Dataset) -> dict[str, set[str]]:
-    labels = defaultdict(set)
-    for item in dataset.images:
-        if item.split != "test":
-            labels[item.sha256].add(item.label)
-    return labels
-
-
-def comparable(old: Dataset, new: Dataset) -> list[Item]:
-    """The images that both have in validation under one and the same label, and that neither trained on a copy of."""
-    trained = [item for dataset in (old, new) for item in dataset.images if item.split == "train"]
-    seen = {item.sha256 for item in trained} | {item.group for item in trained}
-    before, after = _labels(old), _labels(new)
-    held_out = {item.sha256 for item in old.split("val") if item.group not in seen} - seen
-    return [
-        item
-        for item in {item.sha256: item for item in new.split("val")}.values()
-        if item.sha256 in held_out and item.group not in seen
-        if before[item.sha256] == after[item.sha256] == {item.label}
-    ]
-
-
 def _about_classes(new: Version, champion: Version, params: PromotionParams) -> Iterator[Check]:
     if vanished := sorted(set(champion.classes) - set(new.classes)):
         yield Check(kind="vanished_class", result="hold", message=f"The data no longer has {quoted(vanished)}.")
     if not champion.dataset or not new.dataset:
         return
-    before, after = _labels(champion.dataset), _labels(new.dataset)
+    before, after = map(comparison.labels_by_content, (champion.dataset, new.dataset))
     shared = [(label, after[sha256]) for sha256 in before.keys() & after.keys() for label in before[sha256]]
     sizes, moved = Counter(label for label, _ in shared), Counter(label for label, now in shared if label not in now)
     heavy = sorted(
@@ -124,60 +104,77 @@ def _about_classes(new: Version, champion: Version, params: PromotionParams) -> 
 def _paired(
     new: Version, old: Version, name: str, if_few: Literal["hold", "skip"], features: Features, params: PromotionParams
 ) -> Iterator[Check]:
-    def check(kind: str, result: str, message: str, **figures: object) -> Check:
-        return Check.model_validate(dict(kind=kind, result=result, message=message, against=old.number, **figures))
+    def incomparable(message: str) -> Check:
+        return Check(kind="comparable", result=if_few, message=message, against=old.number)
 
     if not old.dataset or not new.dataset:
-        yield check("comparable", if_few, f"DVC's cache lacks the data of {name}, so the two cannot be compared.")
+        yield incomparable(f"DVC's cache lacks the data of {name}, so the two cannot be compared.")
         return
-    items = comparable(old.dataset, new.dataset.without_held_out(old.spent | new.spent))
-    shared = set(old.classes) & set(new.classes)
+    items = comparison.comparable(old.dataset, new.dataset.without_held_out(old.spent | new.spent))
     if len(items) < params.min_images:
         few = counted(len(items), "validation image is", "validation images are")
-        yield check(
-            "comparable", if_few, f"Only {few} shared with {name}; promotion.min_images is {params.min_images}."
-        )
+        yield incomparable(f"Only {few} shared with {name}; promotion.min_images is {params.min_images}.")
         return
-    if unmatched := sorted(shared - {item.label for item in items}):
-        yield check("comparable", if_few, f"No validation image of {quoted(unmatched)} is shared with {name}.")
+    if unmatched := sorted((set(old.classes) & set(new.classes)) - {item.label for item in items}):
+        yield incomparable(f"No validation image of {quoted(unmatched)} is shared with {name}.")
 
-    def right(version: Version, among: set[str] | None = None) -> np.ndarray:
-        answers = version.answers(items, features, among)
-        return np.array([answers[item.sha256] == item.label for item in items])
+    compared = comparison.compare(new, old, items, new.dataset.units(items), features)
+    added = comparison.added_labels(old, old.dataset, new.dataset, compared, features)
+    new_classes = sorted(set(new.classes) - set(old.classes))
+    for check in (
+        _accuracy(compared, added, new_classes, name, params.margin),
+        _collapse(compared, name, params.class_drop),
+    ):
+        yield check.model_copy(update={"against": old.number})
 
-    ours, theirs = right(new), right(old)
-    lead, result = measures.lead(ours, theirs), "pass"
-    message = f"On {len(items)} validation images it scores {ours.mean():.1%}, and {name} {theirs.mean():.1%}"
-    if lead.value < -params.margin - _ROUNDING:
-        result, message = "fail", f"{message}: worse by more than the margin of {params.margin:.1%}"
-        added = sorted(set(new.classes) - shared)
-        if added and measures.lead(right(new, shared), theirs).value >= -params.margin - _ROUNDING:
-            result, message = "hold", f"{message}, but only as it now also answers {quoted(added)}"
-    yield check("accuracy", result, f"{message}.", images=len(items), lead=lead)
 
-    labels = np.array([item.label for item in items])
-    if fallen := collapsed(labels, ours, theirs, params.class_drop):
-        rows = labels == fallen[0]
-        message = (
-            f"It collapses on {quoted(fallen)}: of {rows.sum()} validation images of '{fallen[0]}' it gets "
-            f"{ours[rows].sum()} right, and {name} {theirs[rows].sum()}."
+def _accuracy(
+    compared: Comparison, added: AddedLabels | None, new_classes: list[str], name: str, margin: float
+) -> Check:
+    """A few images rarely show whether accuracy has fallen. Log loss and the added labels then have to bear it out."""
+    lead, loss, images = compared.lead, compared.loss, len(compared.labels)
+    scores = (
+        f"On {images} validation images it scores {compared.new_right.mean():.1%}, and {name} "
+        f"{compared.old_right.mean():.1%}"
+    )
+    signs = f"Its log loss is {abs(loss.value):.2f} {'higher' if loss.value > 0 else 'lower'}."
+    doubtful = added.doubtful if added else []
+    if added and doubtful:
+        signs += (
+            f" Of {added.images} added images, only {added.agreed} get their label from {name}: check those of "
+            f"{quoted(doubtful)}."
         )
-        yield check("collapse", "fail", message)
-    else:
-        yield check("collapse", "pass", f"No class collapses beside {name}.")
+
+    def check(result: Literal["pass", "fail", "hold"], message: str, kind: str = "accuracy") -> Check:
+        return Check(kind=kind, result=result, message=message, images=images, lead=lead)
+
+    if lead.low >= -margin - ROUNDING:
+        return check("pass", f"{scores}.")
+    # One image is the least that a loss can be, and on a small split that alone is more than the margin.
+    least_lead = -max(margin, 1 / images if margin else 0) - ROUNDING
+    most_loss = _LOSS_A_MARGIN * margin + ROUNDING
+    if lead.value >= least_lead and loss.value <= (ROUNDING if doubtful else most_loss):
+        return check("pass", f"{scores}. {signs}")
+    if lead.value < -margin - ROUNDING:
+        if new_classes and compared.lead_among_shared.value >= least_lead:
+            return check("hold", f"{scores}, but only as it now also answers {quoted(new_classes)}.")
+        if lead.high < 0 or loss.low > most_loss or doubtful:
+            return check("fail", f"{scores}: worse by more than the margin of {margin:.1%}. {signs}")
+    return check("hold", f"{scores}. {signs} That does not settle whether it is worse.", UNDECIDED)
 
 
-def collapsed(labels: np.ndarray, ours: np.ndarray, theirs: np.ndarray, drop: float) -> Sequence[str]:
-    """The classes that lose more than the share `drop` of their right answers, and more than chance would take.
-
-    Any retraining flips some answers. Chance is the rate at which it does so in the other classes.
-    """
-    classes, place = np.unique(labels, return_inverse=True)
-    had, has, lost = (np.bincount(place, weights) for weights in (theirs, ours, theirs & ~ours))
-    usual = (lost.sum() - lost + 0.5) / (had.sum() - had + 1)
-    surprise = binom.sf(lost - 1, had, usual)
-    fallen = (had - has > drop * had + _ROUNDING) & (surprise < _FALSE_COLLAPSES / len(classes))
-    return [str(classes[k]) for k in np.argsort(surprise, kind="stable") if fallen[k]]
+def _collapse(compared: Comparison, name: str, drop: float) -> Check:
+    labels, ours, theirs = compared.labels, compared.new_right, compared.old_right
+    if not (fallen := comparison.collapsed(labels, ours, theirs, drop)):
+        return Check(kind="collapse", result="pass", message=f"No class collapses beside {name}.")
+    rows = labels == fallen[0]
+    message = (
+        f"It collapses on {quoted(fallen)}: of {rows.sum()} validation images of '{fallen[0]}' it gets "
+        f"{ours[rows].sum()} right, and {name} {theirs[rows].sum()}."
+    )
+    if comparison.collapsed(labels, ours, theirs, drop, compared.units):
+        return Check(kind="collapse", result="fail", message=message)
+    return Check(kind=UNDECIDED, result="hold", message=f"{message} They come from too few groups to be sure.")
 
 
 def _findings(new: Version, champion: Version) -> Check:

@@ -1,6 +1,6 @@
 """A version as it is compared with another: its model, the data that it was made from, and its settings."""
 
-from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from typing import Any
 
 import numpy as np
@@ -57,13 +57,11 @@ class Version:
         """The content hashes of the images that its edits were made on."""
         return {sha256 for edit in self.edits for sha256 in edit.spent}
 
-    def answers(
-        self, items: Sequence[Item], features: Features, among: Collection[str] | None = None
-    ) -> dict[str, str]:
-        """The predicted class by content hash, choosing only `among` some classes if these are given."""
-        barred = np.array([0 if among is None or label in among else -np.inf for label in self.classes])
-        found: dict[str, str] = {}
+    def logits(self, items: Sequence[Item], features: Features) -> Iterator[tuple[str, np.ndarray]]:
+        """The content hash and the logits of each image that is at hand."""
         for hashes, rows in features(self.backbone, sorted({item.sha256 for item in items})):
-            chosen = (self.bottleneck.logits(rows) + barred).argmax(axis=1)
-            found |= {sha256: self.classes[k] for sha256, k in zip(hashes, chosen, strict=True)}
-        return found
+            yield from zip(hashes, self.bottleneck.logits(rows), strict=True)
+
+    def answers(self, items: Sequence[Item], features: Features) -> dict[str, str]:
+        """The predicted class by content hash."""
+        return {sha256: self.classes[logits.argmax()] for sha256, logits in self.logits(items, features)}
