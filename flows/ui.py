@@ -2,12 +2,14 @@
 
 import os
 import re
+import secrets
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 
 from cbmflow.flows.loopback import LoopbackServer
 from cbmflow.flows.server import EmbeddedServer
+from cbmflow.stores import mlflow_pages
 from cbmflow.stores.registry import Registry
 from cbmflow.stores.workspace import Workspace
 
@@ -16,8 +18,9 @@ from cbmflow.stores.workspace import Workspace
 class Pages:
     prefect: str
     prefect_password: str | None
-    """Of the embedded server, for as long as it runs."""
     mlflow: str
+    mlflow_password: str | None
+    """Each password is ``user:password``, of an embedded server and for as long as that runs."""
 
 
 def _without_password(url: str) -> str:
@@ -29,14 +32,15 @@ def opened(workspace: Workspace, prefect_port: int, mlflow_port: int) -> Iterato
     """A server is started for each tool that the environment names none for."""
     registry = Registry(workspace.require(), workspace.params_file().params().registry.name)
     with ExitStack() as stack:
-        prefect = mlflow = None
+        prefect = mlflow = mlflow_auth = None
         if not os.environ.get("PREFECT_API_URL"):
             prefect = stack.enter_context(EmbeddedServer(workspace.private / "prefect", pages=True, port=prefect_port))
         if not registry.uri.startswith(("http", "databricks")):
             settings = dict.fromkeys(
                 ("_MLFLOW_SERVER_FILE_STORE", "_MLFLOW_SERVER_REGISTRY_STORE"), registry.absolute_uri()
             )
-            app, home = "mlflow.server.fastapi_app:create_fastapi_app", workspace.private / "mlflow"
+            settings[mlflow_pages.AUTH_VARIABLE] = mlflow_auth = f"cbmflow:{secrets.token_hex(16)}"
+            app, home = f"{mlflow_pages.__name__}:application", workspace.private / "mlflow"
             mlflow = stack.enter_context(LoopbackServer("MLflow", app, home, settings, mlflow_port))
         for server in filter(None, (prefect, mlflow)):
             server.wait()
@@ -47,4 +51,6 @@ def opened(workspace: Workspace, prefect_port: int, mlflow_port: int) -> Iterato
 
             prefect_url = _without_password(PREFECT_UI_URL.value())
         mlflow_url = mlflow.address if mlflow else _without_password(registry.uri).rstrip("/")
-        yield Pages(prefect_url, prefect.auth if prefect else None, f"{mlflow_url}/#/models/{registry.name}")
+        yield Pages(
+            prefect_url, prefect.auth if prefect else None, f"{mlflow_url}/#/models/{registry.name}", mlflow_auth
+        )

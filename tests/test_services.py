@@ -55,9 +55,19 @@ def test_a_schedule_fires_and_the_server_follows_the_new_champion(trained, webho
     ):
         pages = ready(ui)
         assert ready(scheduler)["deployments"] == deployments and listening_on(family(ui)) == {"127.0.0.1"}
-        assert all("<html" in httpx.get(pages[tool], follow_redirects=True).text for tool in ("prefect", "mlflow"))
-        models = httpx.get(pages["mlflow"].partition("#")[0] + "api/2.0/mlflow/model-versions/search", timeout=60)
-        assert len(models.json()["model_versions"]) == 2
+        assert "<html" in httpx.get(pages["prefect"], follow_redirects=True).text
+        with httpx.Client(base_url=pages["mlflow"].partition("#")[0], timeout=60) as mlflow:
+            for auth in (None, ("cbmflow", "wrong")):
+                for api in ("api", "ajax-api"):
+                    change = {"name": "cbmflow", "alias": "champion", "version": "2"}
+                    moved = mlflow.post(f"{api}/2.0/mlflow/registered-models/alias", json=change, auth=auth)
+                    deleted = mlflow.request(
+                        "DELETE", f"{api}/2.0/mlflow/model-versions/delete", json=change, auth=auth
+                    )
+                    assert moved.status_code == deleted.status_code == mlflow.get("", auth=auth).status_code == 401
+            mlflow.auth = tuple(pages["mlflow_password"].split(":"))
+            assert "<html" in mlflow.get("").raise_for_status().text
+            assert len(mlflow.get("api/2.0/mlflow/model-versions/search").json()["model_versions"]) == 2
 
         def prefect(kind):
             auth, api = tuple(pages["prefect_password"].split(":")), pages["prefect"] + "/api"

@@ -85,8 +85,13 @@ def ui(workspace: Workspace, prefect_port: int, mlflow_port: int, no_browser: bo
     from cbmflow.flows.ui import opened
 
     with opened(workspace, prefect_port, mlflow_port) as pages, suppress(KeyboardInterrupt):
-        password = f"  (password {pages.prefect_password})" if pages.prefect_password else ""
-        yield Result(pages, f"Prefect  {pages.prefect}{password}\nMLflow   {pages.mlflow}\nStop with Ctrl-C.")
+        prefect, mlflow = f"Prefect  {pages.prefect}", f"MLflow   {pages.mlflow}"
+        if pages.prefect_password:
+            prefect += f"  (password {pages.prefect_password})"
+        if pages.mlflow_password:
+            user, _, password = pages.mlflow_password.partition(":")
+            mlflow += f"  (user {user}, password {password})"
+        yield Result(pages, f"{prefect}\n{mlflow}\nStop with Ctrl-C.")
         if sys.stdin.isatty() and not no_browser:
             for url in (pages.mlflow, pages.prefect):
                 click.launch(url)
