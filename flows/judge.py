@@ -13,6 +13,7 @@ from cbmflow.logs import log
 from cbmflow.params import PromotionParams
 from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.shelf import Shelf
+from cbmflow.stores.standings import rolled_back
 from cbmflow.tasks import compare
 
 
@@ -55,6 +56,8 @@ def _challenge(
         checks = [
             Check(kind="comparable", result="hold", message=f"The files of version {lost[0]} are missing or damaged.")
         ]
+    elif not champion and (absent := _absent_champion(model_id, promotions)):
+        checks = absent
     else:
         checks = compare.judge(workspace, new, champion, best, params, shelf).checks
     if champion and editing:
@@ -64,6 +67,7 @@ def _challenge(
     checks += [
         *(edits.unapproved(new, champion, editing) if champion else []),
         *_withdrawn(new, model_id, champion, promotions, shelf),
+        *(promotions.missing().checks(model_id) if numbers[0] else []),
     ]
     ruling = gate.rule(checks, numbers[0], params)
     parent = _open(shelf, editing.parent) if editing else None
@@ -71,6 +75,19 @@ def _challenge(
     if new.number or not old or (old.dataset and new.dataset and old.dataset.synthetic != new.dataset.synthetic):
         return Judged(ruling, None, open=True)
     return Judged(ruling, compare.describe_changes(workspace, old, new, shelf).read(workspace, dict[str, Any]), True)
+
+
+def _absent_champion(model_id: str, promotions: Promotions) -> list[Check]:
+    """Empty if there has never been a champion, so that this is truly the first model."""
+    if checks := list(promotions.missing().checks(model_id)):
+        return checks
+    if served := [standing.version for standing in promotions.standings().values() if standing.has_served]:
+        message = (
+            "The champion's alias was removed outside cbmflow, so there is nothing to compare it with. Choose a "
+            f"champion, as in: cbmflow promote {served[-1]}"
+        )
+        return [Check(kind="comparable", result="hold", message=message)]
+    return []
 
 
 def _withdrawn(
@@ -83,7 +100,7 @@ def _withdrawn(
             message=f"It has the weights of version {number}, which a person rolled back.",
         )
     elif champion and new.edit_log and (basis := new.basis) != champion.basis:
-        for standing in promotions.rolled_back():
+        for standing in rolled_back(promotions.standings()):
             if (old := _open(shelf, standing.version)) and old.basis == basis:
                 message = f"But for its edits it is version {old.number}, which a person rolled back."
                 yield Check(kind="withdrawn", result="hold", message=message)

@@ -14,10 +14,11 @@ from cbmflow.flows.fit import Basis, Fitted, with_baselines
 from cbmflow.flows.judge import judge
 from cbmflow.flows.outcomes import Outcome
 from cbmflow.model import read_applied
-from cbmflow.stores import edit_log, recipes
-from cbmflow.stores.promotions import EDIT_TAG, Promotions, ruling_tags
-from cbmflow.stores.registry import CHAMPION, KEY_TAG
+from cbmflow.stores import edit_log
+from cbmflow.stores.promotions import Promotions
+from cbmflow.stores.registry import CHAMPION
 from cbmflow.stores.shelf import Shelf
+from cbmflow.stores.standings import EDIT_TAG, name_of, ruling_tags
 from cbmflow.stores.workspace import EDITS
 from cbmflow.tasks import compare, record
 from cbmflow.tasks.cache import File, software
@@ -89,7 +90,7 @@ def release(embedder: Embedder, candidate: Candidate, promotions: Promotions) ->
         ).version
     )
 
-    folder = workspace.report_name(registry.is_own, recipes.name_of(number, {KEY_TAG: identity}))
+    folder = workspace.report_name(registry.is_own, name_of(number, identity))
     published = record.publish(
         workspace, number, folder, basis.manifest, fitted.filtered, examined.evidence.predictions, reported
     )

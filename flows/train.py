@@ -17,7 +17,7 @@ from cbmflow.flows.inputs import Inputs, Source, check_names, gather
 from cbmflow.flows.release import Candidate, release
 from cbmflow.flows.watching import show, watched
 from cbmflow.logs import log
-from cbmflow.stores import edit_log, garbage, recipes
+from cbmflow.stores import edit_log, garbage
 from cbmflow.stores.database import Database
 from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.registry import Registry
@@ -55,6 +55,7 @@ def _attempt(workspace: Workspace, source: Source, download: bool, tasks: Journa
     check_names(workspace, inputs)
     promotions = Promotions(workspace, Registry(workspace, inputs.params.registry.name))
     promotions.registry.check_ready()
+    promotions.remember()  # while the registry and versions/ are as the last command left them
     with cluster_for(inputs.params) as cluster:
         embedder = Embedder(workspace, ImageFiles(workspace.snapshot, edit_log.images(workspace, edits)), cluster)
         candidate = _train(embedder, inputs, edits, settings)
@@ -65,7 +66,7 @@ def _attempt(workspace: Workspace, source: Source, download: bool, tasks: Journa
 
     show(_ARTIFACT, outcome.summary())
     ruled = webhook.announce(promotions, outcome, news)
-    recipes.write_missing(workspace, promotions.registry)
+    promotions.remember()
     if record.settings_digest(workspace) == settings:
         garbage.note_in_use(workspace, tasks.used, embedder.encoders)
         workspace.commit(f"Record model version {outcome.version}")

@@ -4,50 +4,45 @@ from __future__ import annotations
 
 import json
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import click
 
 from cbmflow.cli.common import Result, command, photos_option, registry_of
 
 if TYPE_CHECKING:
-    from cbmflow.stores.promotions import Promotion, Standing
+    from cbmflow.stores.history import HistoryRow
+    from cbmflow.stores.standings import Promotion
     from cbmflow.stores.workspace import Workspace
 
 
 @command
 def history(workspace: Workspace) -> Result:
     """List the versions, with the gate's ruling on each, and who promoted it and why."""
-    from cbmflow.stores.promotions import Promotions
+    from cbmflow.stores import history
 
-    registry, rows = registry_of(workspace), []
+    rows = history.history(workspace, registry_of(workspace))
     lines = [f"{'Version':<8} {'Made (UTC)':<17} {'Accuracy':>8} {'Images':>8}  {'Data':<8}  Aliases"]
-    for standing in Promotions(workspace, registry).standings().values():
-        metrics = registry.metrics(standing.version)
-        images = sum(int(metrics.get(f"images_{split}", 0)) for split in ("train", "val", "test"))
-        shown = "version", "aliases", "created", "data_version", "concept_version", "gate", "promotions", "edit"
-        row = {name: getattr(standing, name) for name in shown} | {
-            "accuracy": metrics.get("accuracy"),
-            "images": images,
-        }
-        rows.append(row)
-        lines += _entry(standing, row)
+    lines += [line for row in rows for line in _entry(row)]
     return Result(rows, "\n".join(lines) if rows else "There is no version yet. Make one with: cbmflow run")
 
 
-def _entry(standing: Standing, row: dict[str, Any]) -> Iterator[str]:
-    accuracy = "" if row["accuracy"] is None else f"{row['accuracy']:.1%}"
+def _entry(row: HistoryRow) -> Iterator[str]:
+    created = f"{row.created:%Y-%m-%d %H:%M}" if row.created else ""
+    accuracy = "" if row.accuracy is None else f"{row.accuracy:.1%}"
+    aliases = ", ".join(row.aliases) if row.in_registry else "(missing)"
     yield (
-        f"{standing.version:<8} {standing.created:%Y-%m-%d %H:%M}  {accuracy:>8} {row['images']:>8}  "
-        f"{standing.data_version or '':<8.8}  {', '.join(standing.aliases)}"
+        f"{row.version:<8} {created:<17} {accuracy:>8} {row.images or '':>8}  {row.data_version or '':<8.8}  {aliases}"
     ).rstrip()
-    if made := standing.edit:
+    if made := row.edit:
         yield f"{'':<8} {made.by} edited version {made.parent}: {made.what}. That {made.effect}. {made.reason}".rstrip()
-    if standing.gate:
-        yield f"{'':<8} Gate: {standing.gate.outcome}. {standing.gate.reason}"
-    for promotion in standing.promotions:
+    if row.gate:
+        yield f"{'':<8} Gate: {row.gate.outcome}. {row.gate.reason}"
+    for promotion in row.promotions:
         if promotion.action != "passed":
             yield f"{'':<8} {promotion.at:%Y-%m-%d %H:%M}: {_told(promotion)}"
+    for change in row.outside_changes:
+        yield f"{'':<8} {change}"
 
 
 def _told(promotion: Promotion) -> str:

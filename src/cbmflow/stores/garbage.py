@@ -52,15 +52,15 @@ def note_in_use(workspace: Workspace, names: Collection[str], encoders: Collecti
 
 def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
     """Keeps the newest `keep` versions, or all; any with an alias; and the best past champion."""
-    promotions, listed = Promotions(workspace, registry), registry.listed()
+    promotions = Promotions(workspace, registry)
     standings = promotions.standings()
     spared = {*list(standings)[-(keep or len(standings)) :], *promotions.rivals()}
     kept = [number for number, standing in standings.items() if number in spared or standing.aliases]
     found = Plan(kept, [number for number in standings if number not in kept])
 
-    recipes.write_missing(workspace, registry)
+    promotions.remember()
     written = recipes.read_all(workspace)
-    names = {entry.version: recipes.name_of(entry.version, entry.tags) for entry in listed}
+    names = {number: standing.name for number, standing in standings.items()}
     dropped = {names[number] for number in found.dropped}
     # A recipe from another registry counts as kept.
     needed = [recipe for name, recipe in written.items() if name not in dropped]

@@ -1,8 +1,8 @@
-"""For each version, a small file in git that names all that is needed to make it again."""
+"""For each version, a small file in git: all that is needed to make it again, and what was decided about it."""
 
 import shutil
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
@@ -11,12 +11,13 @@ from pydantic import BaseModel
 from cbmflow import files
 from cbmflow.edits import Edit
 from cbmflow.errors import CbmflowError, UserError, check_format
-from cbmflow.params import parse
+from cbmflow.params import RegistryParams, parse
 from cbmflow.stores import edit_log, versions
-from cbmflow.stores.registry import KEY_TAG, Registry
+from cbmflow.stores.registry import Registry
+from cbmflow.stores.standings import Standing, read_standings, rolled_back
 from cbmflow.stores.workspace import EDIT_IMAGES, EDITS, PARAMS, RECIPES, SNAPSHOT, Frozen, Workspace
 
-FORMAT = 2
+FORMAT = 3
 
 
 class _Format(BaseModel):
@@ -33,6 +34,14 @@ class Recipe(_Format):
     params: dict[str, Any]
     encoders: dict[str, Frozen]
     edits: list[Edit] = []
+    standing: Standing | None = None
+    """As the registry last had it. Formats 1 and 2 have none of this."""
+    rolled_back: bool = False
+    outside_registry: bool | None = None
+
+    @property
+    def registry_name(self) -> str:
+        return self.params.get("registry", {}).get("name", RegistryParams().name)
 
 
 @dataclass(frozen=True)
@@ -43,35 +52,50 @@ class Pushed:
     files: int
 
 
-def name_of(version: int, tags: dict[str, str]) -> str:
-    """A clone or another registry counts from 1 again, so the number is not enough."""
-    return f"v{version}-{tags.get(KEY_TAG, '')[:8]}"
-
-
-def write_missing(workspace: Workspace, registry: Registry) -> None:
-    for entry in registry.listed():
-        path = workspace.root / RECIPES / f"{name_of(entry.version, entry.tags)}.json"
-        # A shared registry may hold versions that were made elsewhere.
-        if path.exists() or not versions.cached_files(workspace.root, entry.tags.get("data_version", "")):
-            continue
-        with registry.attached(entry.version, ["dvc.lock", PARAMS, EDITS]) as attached:
-            if not all((attached / name).exists() for name in ("dvc.lock", PARAMS)):
-                continue
-            edits = edit_log.read(attached)
-            images = edit_log.images(workspace, edits).values()
-            recipe = Recipe(
-                format=FORMAT,
-                version=entry.version,
-                model_id=entry.tags["model_id"],
-                code_version=entry.tags["code_version"],
-                accuracy=registry.metrics(entry.version)["accuracy"],
-                outs=versions.locked_stage((attached / "dvc.lock").read_bytes())["outs"]
-                | {f"{EDIT_IMAGES}/{image.name}": versions.md5_of(image.read_bytes()) for image in images},
-                params=parse((attached / PARAMS).read_bytes()),
-                encoders=workspace.encoders(),
-                edits=edits,
+def write_all(workspace: Workspace, registry: Registry) -> None:
+    """Write the file of each registered version, with its standing as it is now."""
+    standings, recipes = read_standings(registry), read_all(workspace)
+    withdrawn, taken = rolled_back(standings), registry.aliases().keys()
+    changed = {}
+    for name, recipe in recipes.items():  # a version that the registry lacks gives up an alias that another now has
+        if (old := recipe.standing) and recipe.registry_name == registry.name and taken & old.aliases:
+            left = [alias for alias in old.aliases if alias not in taken]
+            changed[name] = recipe.model_copy(update={"standing": replace(old, aliases=left)})
+    for standing in standings.values():
+        if found := recipes.get(standing.name) or _from_registry(workspace, registry, standing):
+            changed[standing.name] = found.model_copy(
+                update={
+                    "format": FORMAT,
+                    "standing": standing,
+                    "rolled_back": standing in withdrawn,
+                    "outside_registry": bool(registry.external),
+                }
             )
-        files.write(path, files.json_bytes(recipe))
+    for name, recipe in changed.items():
+        files.write(workspace.root / RECIPES / f"{name}.json", files.json_bytes(recipe))
+
+
+def _from_registry(workspace: Workspace, registry: Registry, standing: Standing) -> Recipe | None:
+    # A shared registry may hold versions that were made elsewhere.
+    if not versions.cached_files(workspace.root, standing.data_version or ""):
+        return None
+    with registry.attached(standing.version, ["dvc.lock", PARAMS, EDITS]) as attached:
+        if not all((attached / name).exists() for name in ("dvc.lock", PARAMS)):
+            return None
+        edits, tags = edit_log.read(attached), registry.tags(standing.version)
+        images = edit_log.images(workspace, edits).values()
+        return Recipe(
+            format=FORMAT,
+            version=standing.version,
+            model_id=tags["model_id"],
+            code_version=tags["code_version"],
+            accuracy=registry.metrics(standing.version)["accuracy"],
+            outs=versions.locked_stage((attached / "dvc.lock").read_bytes())["outs"]
+            | {f"{EDIT_IMAGES}/{image.name}": versions.md5_of(image.read_bytes()) for image in images},
+            params=parse((attached / PARAMS).read_bytes()),
+            encoders=workspace.encoders(),
+            edits=edits,
+        )
 
 
 def read_all(workspace: Workspace) -> dict[str, Recipe]:
