@@ -16,6 +16,7 @@ from cbmflow.errors import UserError, describe, suggest
 from cbmflow.logs import log
 
 _KEY = "backbone.model"
+_PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
@@ -87,11 +88,11 @@ def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
 
     name, safely = str(local_folder(model, root) or model), {"trust_remote_code": False}
     config = hub.pretrained(transformers.AutoConfig.from_pretrained, name, **safely)
-    processor = hub.pretrained(transformers.AutoImageProcessor.from_pretrained, name, **safely)
+    processor = hub.pretrained(transformers.AutoImageProcessor.from_pretrained, name, [_PROCESSOR], **safely)
     classifies = any("ForImageClassification" in kind for kind in config.architectures or [])
     kind = transformers.AutoModelForImageClassification if classifies else transformers.AutoModel
     network, loading = hub.pretrained(
-        kind.from_pretrained, name, dtype=torch.float32, output_loading_info=True, **safely
+        kind.from_pretrained, name, [hub.WEIGHTS], dtype=torch.float32, output_loading_info=True, **safely
     )
     if missing := sorted(key for key in loading["missing_keys"] if not key.startswith("pooler.")):
         raise UserError(f"The weights of hf:{model} lack '{missing[0]}'. Save the whole model with save_pretrained.")

@@ -1,6 +1,7 @@
 """Embeddings of text: CLIP's, and the sentence embeddings that the similarity filters mix with them."""
 
 from collections.abc import Sequence
+from typing import Any
 
 import numpy as np
 import torch
@@ -18,12 +19,22 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
 
 
+def clip_tokenizer(architecture: str) -> Any:
+    """Some, such as SigLIP's, come from the hub."""
+    import open_clip
+
+    if repo := open_clip.get_model_config(architecture).get("text_cfg", {}).get("hf_tokenizer_name"):
+        hub.fetch(repo, hub.TOKENIZER)
+    with hub.downloading(repo or architecture):
+        return open_clip.get_tokenizer(architecture)
+
+
 @torch.inference_mode()
 def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
     """Unit-length rows from the text tower of a teacher."""
     import open_clip
 
-    tokens = open_clip.get_tokenizer(spec.architecture)(list(texts))
+    tokens = clip_tokenizer(spec.architecture)(list(texts))
     clip = load_clip(spec)[0]
     if type(clip) is open_clip.CLIP and clip.attn_mask is not None and clip.text_pool_type == "argmax":
         # A causal tower is read at the end token, so the padding after it, most of the work, changes nothing.
@@ -46,10 +57,10 @@ def vocabulary() -> list[str]:
 @torch.inference_mode()
 def sentence_embeddings(texts: Sequence[str]) -> np.ndarray:
     """Unit-length rows: the mean over tokens, as that model was trained."""
-    from transformers import AutoModel, AutoTokenizer
+    from transformers import AutoModel
 
-    tokenizer = hub.pretrained(AutoTokenizer.from_pretrained, SENTENCE_MODEL)
-    network = hub.pretrained(AutoModel.from_pretrained, SENTENCE_MODEL).to(hub.best_device())
+    tokenizer = hub.tokenizer(SENTENCE_MODEL)
+    network = hub.pretrained(AutoModel.from_pretrained, SENTENCE_MODEL, [hub.WEIGHTS]).to(hub.best_device())
     sums = []
     for start in range(0, len(texts), _BATCH):
         batch = tokenizer(list(texts[start : start + _BATCH]), padding=True, truncation=True, return_tensors="pt")
