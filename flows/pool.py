@@ -24,7 +24,8 @@ def first_round(workspace: Workspace, inputs: Inputs) -> File:
         return recorded_concepts(workspace)
     params, classes, generated = inputs.params, inputs.classes, None
     if inputs.asks_llm:
-        generated = generate_concepts(workspace, classes, choose_llm(params.llm), _asking(params.concepts), params.seed)
+        llm = choose_llm(params.llm)
+        generated = generate_concepts(workspace, classes, llm, llm.former_models, _asking(params.concepts), params.seed)
     sources = {"file": inputs.concepts} if inputs.concepts else {}
     if dump := params.concepts.conceptnet:
         sources["ConceptNet"] = from_conceptnet(workspace, workspace.path_of(dump), classes)
@@ -47,7 +48,9 @@ def second_round(embedder: Embedder, basis: Basis) -> File:
         log.info("No two classes are confused more than once in validation, so there is no second round.")
         return basis.raw
     llm = choose_llm(params.llm)
-    raw = contrast.ask_contrasts(workspace, basis.raw, confused, llm, _asking(params.concepts), params.seed)
+    raw = contrast.ask_contrasts(
+        workspace, basis.raw, confused, llm, llm.former_models, _asking(params.concepts), params.seed
+    )
     raw = contrast.keep_helpful(
         workspace, raw, before, fit(embedder, replace(basis, raw=raw)).trained.model, val, confused
     )

@@ -1,6 +1,7 @@
 """A second round of concepts, for the classes that validation shows confused."""
 
 from collections import Counter
+from collections.abc import Sequence
 
 import numpy as np
 from pydantic import BaseModel
@@ -45,13 +46,21 @@ def confused_pairs(workspace: Workspace, model: Stored, val: Split, classes: lis
 
 @step("contrasts", "Asking what tells the confused classes apart", holds=is_answered)
 def ask_contrasts(
-    workspace: Workspace, raw: File, confused: Confused, llm: Llm, params: ConceptParams, seed: int
+    workspace: Workspace,
+    raw: File,
+    confused: Confused,
+    llm: Llm,
+    former_models: Sequence[str],
+    params: ConceptParams,
+    seed: int,
 ) -> File:
     """The pool with every new concept in it."""
     first = raw.read(workspace, RawConcepts)
-    second = answered(workspace, llm, contrasts(confused.pairs, params.samples, params.domain, seed))
+    second = answered(workspace, llm, former_models, contrasts(confused.pairs, params.samples, params.domain, seed))
     known = {concept.concept.casefold() for concept in first.concepts}
+    sources = [name for each in (first, second) for name in each.source.removesuffix(llm.place).split(", ")]
     joined = {
+        "source": ", ".join(dict.fromkeys(sources)) + llm.place,
         "concepts": merged([*first.concepts, *(c for c in second.concepts if c.concept.casefold() not in known)]),
         "answers": first.answers + second.answers,
         "open_questions": first.open_questions + second.open_questions,

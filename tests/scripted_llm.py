@@ -6,8 +6,8 @@ from contextlib import suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
 
 
-def completion(content, finish_reason="stop", refusal=None):
-    message = {"role": "assistant", "content": content, "refusal": refusal}
+def completion(content, finish_reason="stop", refusal=None, **fields):
+    message = {"role": "assistant", "content": content, "refusal": refusal, **fields}
     return 200, {
         "object": "chat.completion",
         "choices": [{"index": 0, "message": message, "finish_reason": finish_reason}],
@@ -26,6 +26,8 @@ class ScriptedLlm(ThreadingHTTPServer):
         self.url = f"http://127.0.0.1:{self.server_port}/v1"
         self.requests = []
         self.script = lambda question: completion("a red octagon, a blue circle, a yellow diamond, a triangle")
+        self.intercept = lambda request: None
+        """Sees the whole request first, and may answer in the script's place."""
 
     @property
     def questions(self):
@@ -45,7 +47,7 @@ class Handler(BaseHTTPRequestHandler):
         request = json.loads(self.rfile.read(int(self.headers["Content-Length"])))
         self.server.requests.append(request)
         if self.headers["Authorization"] == f"Bearer {self.server.key}":
-            status, body = self.server.script(request["messages"][-1]["content"])
+            status, body = self.server.intercept(request) or self.server.script(request["messages"][-1]["content"])
         else:
             status, body = failure(401, f"Incorrect API key: {self.headers['Authorization']}")
         data = (body if isinstance(body, str) else json.dumps(body)).encode()

@@ -1,5 +1,7 @@
+import inspect
 import threading
 import time
+from itertools import combinations
 
 import pytest
 import torch
@@ -8,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_llm import completion, failure
 
-from cbmflow.concepts import embedded
+from cbmflow.concepts import embedded, remote
 from cbmflow.concepts.names import words
 from cbmflow.concepts.questions import Reply, parse, questions
 from cbmflow.concepts.remote import RemoteLlm
@@ -91,6 +93,15 @@ def test_a_useless_reply_gets_one_more_try(llm_server, useless):
     ("response", "kind", "message"),
     [
         (failure(404, "no such model"), UserError, "llm.model"),
+        (failure(400, "no such model"), UserError, "no such model.*llm.model"),
+        (failure(401, "Wrong: sk-test***7e2b"), UserError, "rejected the API key"),
+        (failure(400, "API key not valid."), UserError, "rejected the API key"),
+        (failure(403, "Invalid API key"), UserError, "rejected the API key"),
+        (failure(403, "sk-test***7e2b lacks it", "model_not_found"), UserError, "denies access to the model 'gpt"),
+        (failure(429, "See your plan.", "insufficient_quota"), UserError, "quota or credit is used up"),
+        (failure(402), UserError, "quota or credit is used up"),
+        (failure(400, "Your credit balance is too low."), UserError, "quota or credit is used up"),
+        (failure(429, "Slow down, or see the billing page."), CbmflowError, "rate of requests.*llm.concurrency"),
         ((200, "<html>Welcome</html>"), UserError, "OPENAI_BASE_URL"),
         (failure(503, "down for sk-test-4f9a1c7e2b"), CbmflowError, r"2 tries.*down for \[key\]"),
     ],
@@ -100,6 +111,52 @@ def test_failures_name_the_fix(llm_server, response, kind, message):
     with pytest.raises(CbmflowError, match=message) as caught:
         answers(retries=1)
     assert type(caught.value) is kind
+    assert "7e2b" not in str(caught.value) and not caught.value.__context__
+
+
+def test_a_missing_key_is_not_called_a_wrong_one(llm_server, monkeypatch):
+    monkeypatch.delenv("OPENAI_API_KEY")
+    with pytest.raises(UserError, match="needs an API key"):
+        answers()
+
+
+def test_the_default_model_has_no_announced_end():
+    from openai.types.shared import chat_model
+
+    default = RemoteLlm(LlmParams()).model
+    assert f'"{default}"' not in inspect.getsource(chat_model).partition("Deprecated values")[2]
+
+
+def test_no_default_is_forgotten():
+    """Stored answers are found by these names."""
+    assert remote.DEFAULT_MODELS[:2] == ("gpt-4.1-mini", "gpt-6-luna")
+    assert embedded.DEFAULT_MODELS[:1] == ("HuggingFaceTB/SmolLM2-1.7B-Instruct",)
+
+
+OPTIONAL = {"max_tokens", "max_completion_tokens", "seed"}
+
+
+@pytest.mark.parametrize("status", [400, 422])
+@pytest.mark.parametrize("rejected", [set(some) for n in range(4) for some in combinations(sorted(OPTIONAL), n)])
+def test_a_server_gets_each_parameter_that_it_accepts(llm_server, status, rejected):
+    llm_server.intercept = lambda request: failure(status, "Invalid argument.") if rejected & set(request) else None
+    asked = questions(["daisy", "rose"], 4, None, 0)
+    assert all(map(parse, answers(asked, concurrency=8)))
+    accepted = [set(request) & OPTIONAL for request in llm_server.requests if not rejected & set(request)]
+    assert accepted == [OPTIONAL - rejected] * len(asked)
+    assert len(llm_server.requests) - len(asked) <= 8 + 6  # each thread's first try, and one search
+
+
+def test_a_server_that_takes_either_limit_but_not_both(llm_server):
+    llm_server.intercept = lambda request: failure(400) if set(request) >= OPTIONAL - {"seed"} else None
+    assert all(map(parse, answers(ASKED)))
+    assert set(llm_server.requests[-1]) & OPTIONAL == {"max_completion_tokens", "seed"}
+
+
+def test_an_endless_list_gets_no_more_room(llm_server):
+    llm_server.script = lambda _: completion(", ".join(f"petal {n}" for n in range(999)), "length")
+    assert 0 < len(parse(*answers())) <= 128
+    assert [request["max_tokens"] for request in llm_server.requests] == [256]
 
 
 @pytest.mark.parametrize("url", ["localhost:8000", "http://127.0.0.1:port/v1", "http://[::1/v1"])

@@ -6,28 +6,35 @@ from typing import Any
 import torch
 
 from cbmflow import hub
+from cbmflow.concepts import thinking
 from cbmflow.concepts.questions import Question, Reply
 from cbmflow.errors import UserError
 
-DEFAULT_MODEL = "HuggingFaceTB/SmolLM2-1.7B-Instruct"
+DEFAULT_MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct",)
+"""The last is the default. To change it, add to the end: workspaces go on using the answers of the others."""
+DEFAULT_MODEL = DEFAULT_MODELS[-1]
 _MAX_TOKENS = 48
+_THINKING_TOKENS = 2048
+"""For a reply that turns out to start with thinking."""
 _TEMPERATURE = 0.7
 _TOP_K = 20
 
 
 class EmbeddedLlm:
     batch = 32
+    place = ", embedded"
 
     def __init__(self, model: str | None) -> None:
         self.model = model or DEFAULT_MODEL
-        self.key = f"{self.model}, embedded"
+        self.former_models: tuple[str, ...] = () if model else DEFAULT_MODELS[:-1]
+        self.key = self.model + self.place
 
     def tokenizer(self) -> Any:
-        from transformers import AutoTokenizer
-
         try:
-            tokenizer = hub.pretrained(AutoTokenizer.from_pretrained, self.model)
+            tokenizer = hub.tokenizer(self.model, chat=True)
         except UserError as error:
+            if "/" in self.model and not isinstance(error, hub.UnknownModel):
+                raise
             raise UserError(
                 f"{error} If llm.model is a server's model, set OPENAI_API_KEY or OPENAI_BASE_URL."
             ) from None
@@ -42,9 +49,10 @@ class EmbeddedLlm:
         device = hub.best_device()
         # Without hardware support, bfloat16 is many times slower than float32.
         half = device != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16", False)
-        network = hub.pretrained(
-            AutoModelForCausalLM.from_pretrained, self.model, dtype=torch.bfloat16 if half else torch.float32
-        ).to(device)
+        dtype = torch.bfloat16 if half else torch.float32
+        network = hub.pretrained(AutoModelForCausalLM.from_pretrained, self.model, [hub.WEIGHTS], dtype=dtype).to(
+            device
+        )
         for start in range(0, len(questions), self.batch):
             yield from complete(network, tokenizer, questions[start : start + self.batch])
 
@@ -87,6 +95,20 @@ def _common_start(prompts: Sequence[tuple[int, ...]]) -> tuple[int, ...]:
     return first[: min(shared, len(first) - 1)]
 
 
+def _prompt(tokenizer: Any, question: Question) -> tuple[int, ...]:
+    """A model whose template has the switch is asked not to think."""
+    chat = tokenizer.apply_chat_template(
+        question.messages(), add_generation_prompt=True, enable_thinking=False, return_dict=True
+    )
+    return tuple(chat["input_ids"])
+
+
+def _text(tokenizer: Any, prompt: Sequence[int], tokens: Sequence[int]) -> str:
+    """With the tags around any thinking, which may be special tokens, or start in the prompt."""
+    tagged = thinking.final_opening(tokenizer.decode(prompt)) + tokenizer.decode(tokens)
+    return tagged if thinking.has_tags(tagged) else tokenizer.decode(tokens, skip_special_tokens=True)
+
+
 @torch.inference_mode()
 def complete(
     network: Any, tokenizer: Any, questions: Sequence[Question], top_k: int = _TOP_K
@@ -96,10 +118,7 @@ def complete(
     The worked examples are most of every prompt, so they are read once per kind of question, and a row leaves the
     batch as soon as it ends. ``generate`` can do neither, and takes several times as long on a CPU.
     """
-    prompts = [
-        tuple(tokenizer.apply_chat_template(q.messages(), add_generation_prompt=True, return_dict=True)["input_ids"])
-        for q in questions
-    ]
+    prompts = [_prompt(tokenizer, question) for question in questions]
     kinds = sorted({q.kind for q in questions})
     starts = [_common_start([p for p, q in zip(prompts, questions, strict=True) if q.kind == kind]) for kind in kinds]
     start_of = {prompt: kinds.index(q.kind) for prompt, q in zip(prompts, questions, strict=True)}
@@ -116,15 +135,23 @@ def complete(
     generators = [torch.Generator().manual_seed(q.sampling_seed()) for q in questions]
     tokens: list[list[int]] = [[] for _ in questions]
     live = list(range(len(questions)))
-    for length in range(1, _MAX_TOKENS + 1):
+    ends = network.generation_config.eos_token_id
+    ends = {tokenizer.eos_token_id, *(ends if isinstance(ends, list) else [ends])}
+    for length in range(1, _THINKING_TOKENS + 1):
         values, candidates = logits.topk(top_k)
         going = []
         for row, i in enumerate(live):
             choice = torch.multinomial((values[row] / _TEMPERATURE).softmax(0), 1, generator=generators[i])
-            tokens[i].append(int(candidates[row, choice]))
-            ended = tokens[i][-1] == tokenizer.eos_token_id
-            if ended or length == _MAX_TOKENS:
-                yield questions[i], Reply(tokenizer.decode(tokens[i], skip_special_tokens=True), cut_off=not ended)
+            token = int(candidates[row, choice])
+            if token in ends:
+                yield questions[i], Reply(_text(tokenizer, prompts[i], tokens[i]))
+                continue
+            tokens[i].append(token)
+            out_of_room = length == _THINKING_TOKENS
+            if length == _MAX_TOKENS:
+                out_of_room = not thinking.has_thinking(_text(tokenizer, prompts[i], tokens[i]))
+            if out_of_room:
+                yield questions[i], Reply(_text(tokenizer, prompts[i], tokens[i]), cut_off=True)
             else:
                 going.append(row)
         if not going:

@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from cbmflow.concepts.names import words
+from cbmflow.concepts.thinking import BULLET, answer_in
 from cbmflow.files import digest
 
 # kind: (question, worked examples). The examples are far from one another, so that an answer follows the class.
@@ -40,7 +41,8 @@ _CONTRAST = (
     },
 )
 _REFUSAL = re.compile(r"^\W*(i['\u2019]m|i|sorry|unfortunately|as an ai|my apologies)\b(?!-)", re.IGNORECASE)
-_BULLET = re.compile(r"^\s*(?:[-*\u2022\u2013]+|\d+[.)](?!\d))\s*")
+_MOST_ITEMS = 128
+"""Of a list that never ended."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +82,10 @@ class Reply:
     text: str
     cut_off: bool = False
 
+    def answer(self) -> str | None:
+        """The text without the model's thinking, or None if it never got past that."""
+        return answer_in(unicodedata.normalize("NFC", self.text), self.cut_off)
+
 
 def questions(classes: Sequence[str], samples: int, domain: str | None, seed: int) -> list[Question]:
     return [Question(label, kind, n, domain, seed) for label in classes for kind in _KINDS for n in range(samples)]
@@ -93,16 +99,21 @@ def contrasts(pairs: Sequence[tuple[str, str]], samples: int, domain: str | None
 
 def parse(reply: Reply) -> list[str]:
     """The concepts in a reply. A refusal has none, and the last item of a cut-off reply is not trusted."""
-    text = re.sub(r"<think>.*?(</think>|$)", "", unicodedata.normalize("NFC", reply.text), flags=re.DOTALL)
-    if _REFUSAL.match(text):
+    text = reply.answer()
+    if not text or _REFUSAL.match(text):
         return []
     lines = text.split("\n")
-    if any(_BULLET.match(line) for line in lines):  # a list, perhaps with chatter around it
-        items = [_BULLET.sub("", line).partition(":")[0] if _BULLET.match(line) else "" for line in lines]
+    if any(BULLET.match(line) for line in lines):  # a list, perhaps with chatter around it
+        items = [BULLET.sub("", line).partition(":")[0] if BULLET.match(line) else "" for line in lines]
     else:
         items = [item for line in lines for item in re.split(r"[,;]", line.rpartition(":")[2])]
     if reply.cut_off:
-        items = items[:-1]
+        items = items[:-1][:_MOST_ITEMS]
     cleaned = (" ".join(item.replace("*", "").lower().split()).strip(" .,!\"'`[]") for item in items)
     cleaned = (re.sub(r"^(and|or) ", "", item) for item in cleaned)
     return list(dict.fromkeys(item for item in cleaned if item.isprintable() and re.search(r"[^\W\d_]", item)))
+
+
+def is_unfinished(reply: Reply) -> bool:
+    """Whether it ended before its first concept. Unlike a refusal, that says nothing about the question."""
+    return reply.answer() is None or (reply.cut_off and not parse(reply))

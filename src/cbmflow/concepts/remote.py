@@ -1,19 +1,27 @@
 """Answer questions through OpenAI's API, or any server that speaks it."""
 
 import os
+import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
-from typing import Any
-from urllib.parse import urlsplit
+from urllib.parse import unquote, urlsplit
 
 from cbmflow.concepts.questions import Question, Reply
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.params import LlmParams
 
-DEFAULT_MODEL = "gpt-4.1-mini"
+DEFAULT_MODELS = ("gpt-4.1-mini", "gpt-6-luna")
+"""The last is the default. To change it, add to the end: workspaces go on using the answers of the others."""
 _OPENAI = "https://api.openai.com/v1"
-_MAX_TOKENS = 256
-_REASONING_TOKENS = 4096
+_BAD_KEY = re.compile(
+    r"(invalid|incorrect|expired|missing).api.?key|api.?key.(is )?(not valid|invalid|expired)", re.IGNORECASE
+)
+_NO_CREDIT = re.compile(
+    r"insufficient.(\w+_)?(quota|balance|credit|funds)|credit balance|hard.limit|budget.{0,10}exceeded|"
+    r"quota.{0,10}(exceeded|exhausted)|exceeded your (current )?quota",
+    re.IGNORECASE,
+)
+_LONG_SECRET = 12
 
 
 def configured() -> bool:
@@ -26,7 +34,8 @@ class RemoteLlm:
     def __init__(self, params: LlmParams) -> None:
         self.params = params
         self.url = os.environ.get("OPENAI_BASE_URL") or _OPENAI
-        self.model = params.model or DEFAULT_MODEL
+        self.model = params.model or DEFAULT_MODELS[-1]
+        self.former_models = () if params.model else DEFAULT_MODELS[:-1]
         try:
             address = urlsplit(self.url)
             valid = address.hostname and address.scheme in ("http", "https") and address.port != 0
@@ -37,27 +46,33 @@ class RemoteLlm:
         if not (_key().isascii() and _key().isprintable()):
             raise UserError("OPENAI_API_KEY holds a character that no key has. Copy the key again.")
         self.server = address.netloc.rpartition("@")[2] + address.path.rstrip("/")  # without any password
-        self.key = f"{self.model} at {self.server}"
+        self.place = f" at {self.server}"
+        self.key = self.model + self.place
 
     def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
         """Yield replies as they arrive. After a failure nothing more is asked, and what was under way is yielded."""
         import openai
 
+        from cbmflow.concepts.chat import Chat, WrongApi
+
         failure: CbmflowError | None = None
         client = openai.OpenAI(
             api_key=_key() or "none", base_url=self.url, timeout=self.params.timeout, max_retries=self.params.retries
         )
+        chat = Chat(client, self.model)
 
         def ask(question: Question) -> Reply | None:
             nonlocal failure
             if failure:
                 return None
             try:
-                return self._ask(client, question)
+                return chat.ask(question)
             except openai.OpenAIError as error:
                 failure = failure or self._describe(error)
-            except CbmflowError as error:
-                failure = failure or error
+            except WrongApi:
+                failure = failure or UserError(
+                    f"{self.server} did not answer like OpenAI's API. Check OPENAI_BASE_URL; most end in /v1."
+                )
             return None
 
         pool = ThreadPoolExecutor(self.params.concurrency)
@@ -72,45 +87,48 @@ class RemoteLlm:
         if failure:
             raise failure
 
-    def _ask(self, client: Any, question: Question) -> Reply:
-        import openai
-
-        # OpenAI's newer models refuse max_tokens, and many other servers ignore its successor.
-        limit = {"max_completion_tokens": _REASONING_TOKENS} if self.url == _OPENAI else {"max_tokens": _MAX_TOKENS}
-        try:
-            response = client.chat.completions.create(
-                model=self.model, messages=question.messages(), seed=question.sampling_seed(), **limit
-            )
-        except openai.BadRequestError as error:
-            if error.code in ("content_filter", "content_policy_violation"):
-                return Reply("")
-            raise
-        except ValueError:
-            response = None
-        if not hasattr(response, "choices"):
-            raise UserError(f"{self.server} did not answer like OpenAI's API. Check OPENAI_BASE_URL; most end in /v1.")
-        choice = response.choices[0] if response.choices else None
-        if not choice or not choice.message or choice.message.refusal or choice.finish_reason == "content_filter":
-            return Reply("")
-        return Reply(choice.message.content or "", cut_off=choice.finish_reason == "length")
-
     def _describe(self, error: Exception) -> CbmflowError:
-        status = getattr(error, "status_code", None)
-        if status in (401, 403):  # the server's own text often quotes the key
+        status, server = getattr(error, "status_code", None), f"The LLM server {self.server}"
+        detail = " ".join(self._without_secrets(str(error)).split())[:300].rstrip(".")
+        said = f"{error} {getattr(error, 'body', '')}"
+        if status == 402 or _NO_CREDIT.search(said):
             return UserError(
-                f"The LLM server {self.server} rejected the API key (HTTP {status}). Set OPENAI_API_KEY to a valid "
-                "key, or unset it and OPENAI_BASE_URL to use the embedded model."
+                f"{server} says that the account's quota or credit is used up ({detail}). The answers so far are kept. "
+                "Add credit, raise the quota or wait until it is renewed, and run again."
             )
-        detail = " ".join((str(error).replace(_key(), "[key]") if _key() else str(error)).split())[:300].rstrip(".")
-        if status in (400, 404, 422):
+        if status == 401 or (status in (400, 403) and _BAD_KEY.search(said)):
+            fault = "rejected the API key" if _key() else "needs an API key"
             return UserError(
-                f"The LLM server {self.server} refused a request for the model '{self.model}' ({detail}). Set "
-                "llm.model to a model that it serves, and check OPENAI_BASE_URL."
+                f"{server} {fault} (HTTP {status}). Set OPENAI_API_KEY to a valid key, or unset it and "
+                "OPENAI_BASE_URL to use the embedded model."
+            )
+        if status == 403:
+            return UserError(
+                f"{server} denies access to the model '{self.model}' ({detail}). Ask for access to it, or set "
+                "llm.model to a model that your account may use."
+            )
+        if status in (400, 404, 410, 422):
+            return UserError(
+                f"{server} refused a request for the model '{self.model}' ({detail}). Set llm.model to a model that "
+                "it serves, and check OPENAI_BASE_URL."
+            )
+        if status == 429:
+            return CbmflowError(
+                f"{server} keeps limiting the rate of requests ({detail}). The answers so far are kept. Run again "
+                "later, or lower llm.concurrency."
             )
         return CbmflowError(
-            f"The LLM server {self.server} gave no answer in {self.params.retries + 1} tries ({detail}). The answers "
-            "so far are kept. Run again when it is reachable, or raise llm.timeout or llm.retries."
+            f"{server} gave no answer in {self.params.retries + 1} tries ({detail}). The answers so far are kept. "
+            "Run again when it is reachable, or raise llm.timeout or llm.retries."
         )
+
+    def _without_secrets(self, text: str) -> str:
+        """A server may quote a key whole, or only its ends."""
+        for secret in filter(None, (_key(), unquote(urlsplit(self.url).password or ""))):
+            text = text.replace(secret, "[key]")
+            if len(secret) >= _LONG_SECRET:
+                text = re.sub(rf"[\w*.-]*({re.escape(secret[:6])}|{re.escape(secret[-4:])})[\w*.-]*", "[key]", text)
+        return text
 
 
 def _key() -> str:

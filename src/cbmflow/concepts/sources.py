@@ -7,10 +7,12 @@ from typing import Protocol
 
 from cbmflow.concepts import remote
 from cbmflow.concepts.names import words
-from cbmflow.concepts.questions import Question, Reply, parse
+from cbmflow.concepts.questions import Question, Reply, is_unfinished, parse
+from cbmflow.errors import UserError
 from cbmflow.params import LlmParams
 
 PINNED = "pinned"
+_MOST_UNFINISHED = 8
 
 
 @dataclass(frozen=True)
@@ -23,8 +25,13 @@ class Concept:
 
 
 class Llm(Protocol):
+    model: str
+    former_models: tuple[str, ...]
+    """If no model was named, the earlier defaults, oldest first. Their stored answers stay in use."""
+    place: str
+    """Where it runs, as the words that follow a model's name."""
     key: str
-    """Which model answers, and where."""
+    """`model` and `place`."""
     batch: int
     """How many consecutive questions it works on together."""
 
@@ -41,14 +48,29 @@ def choose_llm(params: LlmParams) -> Llm:
     return EmbeddedLlm(params.model)
 
 
-def ask(llm: Llm, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
-    """Yield one reply per question. A reply with no concept in it gets one more try, with another seed."""
+def never_finishes(llm: Llm) -> UserError:
+    return UserError(
+        f"The LLM ({llm.key}) never got to an answer: each reply ended while it was still thinking, or was cut off. "
+        "Set llm.model to a model that thinks less, or raise the server's limits on context and output."
+    )
+
+
+def ask(llm: Llm, questions: Sequence[Question], has_answered: bool = False) -> Iterator[tuple[Question, Reply]]:
+    """Yield one reply per question. A reply with no concept in it gets one more try, with another seed.
+
+    Thinking without end is slow and costly, so a model that does nothing else is given up early.
+    """
     again: dict[Question, Question] = {}
+    unfinished = 0
     for question, reply in llm.answer(questions):
         if parse(reply):
+            has_answered = True
             yield question, reply
-        else:
-            again[replace(question, seed=question.seed + 2**32)] = question
+            continue
+        again[replace(question, seed=question.seed + 2**32)] = question
+        unfinished += is_unfinished(reply)
+        if unfinished >= _MOST_UNFINISHED and not has_answered:
+            raise never_finishes(llm)
     if again:
         for question, reply in llm.answer(list(again)):
             yield again[question], reply
