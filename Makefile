@@ -8,14 +8,26 @@ SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache_
 BENCH_DATA ?= ../shared/data
 BENCH ?= accuracy leads layer solver embedding scale gpu lime_speed faults gate updates cluster watermark suggestions exported
 CONSTRAINTS ?= constraints.txt
+# A $ in an address is no variable.
+ifneq (,$(findstring ://,$(value DATA)))
+override DATA := $(value DATA)
+endif
 export DATA WORKSPACE
 
 .PHONY: run test test-oldest lint docs bench install constraints
 
 # Each DATA gets a workspace of its own under workspaces/, which git ignores.
+# The name of one is hashed with a private salt if the address has a query or a password, so that it tells nothing of them.
 run: $(INSTALLED)
 	@plain=$${DATA%%\?*}; \
-	name=$${DATA:+$$(basename -- "$$plain")-$$( (cd -- "$$DATA" 2>/dev/null && pwd || echo "$$plain") | cksum | cut -c1-6)}; \
+	case $$DATA in \
+	*://*[?@]*) \
+		mkdir -p workspaces; plain=$${plain##*@}; \
+		test -s workspaces/.salt || (umask 077; od -An -N16 -tx1 /dev/urandom > workspaces/.salt); \
+		mark=$$(printf %s "$$DATA" | cat workspaces/.salt - | git hash-object --stdin | cut -c1-12);; \
+	*) mark=$$( (cd -- "$$DATA" 2>/dev/null && pwd || echo "$$plain") | cksum | cut -c1-6);; \
+	esac; \
+	name=$${DATA:+$$(basename -- "$$plain")-$$mark}; \
 	$(BIN)/cbmflow run -w "$${WORKSPACE:-workspaces/$${name:-sample}}" $${DATA:+-- "$$DATA"}
 
 # Threads that spin while they wait would take the other worker's core.
