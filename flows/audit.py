@@ -13,7 +13,7 @@ from cbmflow.audit.lineage import Lineage
 from cbmflow.data.incoming import list_incoming
 from cbmflow.data.listing import Listing
 from cbmflow.data.snapshot import ImageFiles, Snapshot
-from cbmflow.data.sources import opened
+from cbmflow.data.sources import contents, opened
 from cbmflow.errors import UserError
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.examine import examine, write_report
@@ -32,9 +32,9 @@ _ARTIFACT = "cbmflow-audit"
 
 @flow(name="cbmflow-audit", persist_result=False, result_serializer="json")
 def audit(
-    root: str, data: str | None = None, model: str = "champion", photos: bool = True, download: bool = True
+    root: str, data: str | None = None, model: str = "champion", photos: bool = True, unpacked: bool = False
 ) -> State:
-    """The state's name is the verdict. `download` is as for the training flow."""
+    """The state's name is the verdict. If the caller has `unpacked` an archive, `data` is only its name."""
     workspace = Workspace.at(root)
     # Copies, as the files may change meanwhile. They are no data version, so they stay out of the snapshot.
     incoming = Snapshot(workspace.cache / "incoming")
@@ -46,14 +46,19 @@ def audit(
             update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
         )
         recalled, cluster = recall(workspace, params, model), stack.enter_context(cluster_for(params))
-        listing = _listed(workspace, params, data, download) if data else None
+        listing = _listed(workspace, params, data, unpacked) if data else None
         outcome = _audit(workspace, params, recalled, listing, incoming, cluster)
         show(_ARTIFACT, outcome.summary())
     return Completed(name=outcome.verdict.level.capitalize(), message=outcome.verdict.headline, data=outcome)
 
 
-def _listed(workspace: Workspace, params: Params, data: str, download: bool) -> Listing:
-    with opened(workspace.origin_of(data), params.data, workspace.unpacked("audit"), download) as (path, within):
+def _listed(workspace: Workspace, params: Params, data: str, unpacked: bool) -> Listing:
+    archive = workspace.unpacked("audit")
+    if unpacked:
+        source = contents(archive, data, params.data)
+    else:
+        source = opened(workspace.origin_of(data, "schedule.audit_data"), params.data, archive, ask=True)
+    with source as (path, within):
         return list_incoming(path, params.data, within)
 
 

@@ -24,11 +24,12 @@ from cbmflow.flows.recall import recall, training_data
 from cbmflow.flows.release import Candidate, release
 from cbmflow.flows.watching import show, watched
 from cbmflow.model import read_applied, read_folder
-from cbmflow.stores import edit_log, recipes
+from cbmflow.params import parse, render
+from cbmflow.stores import edit_log, recipes, versions
 from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.registry import Registry
 from cbmflow.stores.shelf import Shelf
-from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
+from cbmflow.stores.workspace import PARAMS, RAW_CONCEPTS, Workspace
 from cbmflow.tasks import record
 from cbmflow.tasks.cache import File, journal
 from cbmflow.tasks.cluster import cluster_for
@@ -49,16 +50,23 @@ def _basis(workspace: Workspace, registry: Registry, number: int) -> tuple[Basis
         )
     for key, value in model_settings(recalled.params).items():
         file.set(key, value)
+    workspace.addresses.hide(file.tree)
     with registry.attached(number, [RAW_CONCEPTS, "dvc.lock"]) as attached:
-        raw, lock = (
-            File.store(workspace, Path(n).name, (attached / n).read_bytes()) for n in (RAW_CONCEPTS, "dvc.lock")
-        )
+        raw = File.store(workspace, Path(RAW_CONCEPTS).name, (attached / RAW_CONCEPTS).read_bytes())
+        lock = File.store(workspace, "dvc.lock", _without_addresses(workspace, attached / "dvc.lock"))
     # Under the name that a run gives it, the steps that read it are cached.
     described, own = files.json_bytes(dataset), workspace.snapshot.manifest
     current = own.exists() and own.read_bytes() == described
     manifest = File.write(workspace, own, described) if current else File.store(workspace, own.name, described)
     encoders = recalled.subject.backbone.plain, recalled.subject.teacher.plain
     return Basis(dataset, manifest, splits_of(workspace, dataset), raw, *encoders, file.params()), held, lock
+
+
+def _without_addresses(workspace: Workspace, lock: Path) -> bytes:
+    """An earlier release left a query in the settings that a dvc.lock records."""
+    tree = parse(text := lock.read_bytes())
+    settings = tree.get("stages", {}).get(versions.STAGE, {}).get("params", {}).get(PARAMS, {})
+    return render(tree) if workspace.addresses.hide(settings) else text
 
 
 def _parent(shelf: Shelf, number: int, earlier: list[Edit]) -> Version:
@@ -121,6 +129,8 @@ def edit(
                 if image:
                     edit_log.keep_image(workspace, Path(image).read_bytes())
                 edit_log.save(workspace, changed)
+                if (own_lock := workspace.root / "dvc.lock").exists():
+                    files.write(own_lock, _without_addresses(workspace, own_lock))
                 editing = Editing(**dict(act), ids=outcome.ids, what=outcome.what, undoes=bool(changed[0].undone))
                 version = partial(record.version_beside, workspace, lock, basis.raw, fitted.filtered)
                 outcome = _register(embedder, Candidate(basis, edits, fitted, version, editing), registry, outcome)

@@ -1,7 +1,7 @@
 """What a run starts from. Everything here is quick, and refuses bad input before any model is loaded."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Literal
 
@@ -9,8 +9,8 @@ from cbmflow.concepts import conceptnet, filters
 from cbmflow.concepts.lists import matching, read_file
 from cbmflow.concepts.names import check_meaningful
 from cbmflow.concepts.sources import Concept
+from cbmflow.data.addresses import check_url, is_url
 from cbmflow.data.dataset import Dataset
-from cbmflow.data.download import is_url
 from cbmflow.data.listing import Listing
 from cbmflow.data.sample import draw_sample
 from cbmflow.data.sources import list_data, opened
@@ -25,7 +25,7 @@ _FROM_SNAPSHOT = "from-snapshot"
 
 
 Source = Literal["live", "clone", "snapshot"]
-"""Where the images come from: the user's folder; the snapshot, for want of that folder; or the snapshot on request."""
+"""Where the images come from: the user's data; the snapshot, for want of that data; or the snapshot on request."""
 
 
 @dataclass(frozen=True)
@@ -62,8 +62,10 @@ def settings(workspace: Workspace, data: str | None, assignments: Sequence[str])
         "concepts.conceptnet",
         "backbone.checkpoint",
     }:
-        if (value := file.params().flat()[key]) and key == "data.path" and is_url(value):
-            file.set(key, workspace.data_setting(value))
+        value = file.params().flat()[key]
+        if value and is_url(value):
+            if key != "data.path":
+                raise UserError(f"{key} takes a file, not an address. Download the file, and give its path.")
         elif value and (Path(value).exists() or not workspace.path_of(value).exists()):
             file.set(key, workspace.setting_for(Path(value)))
     library, _, model = file.params().backbone.model.partition(":")
@@ -74,14 +76,18 @@ def settings(workspace: Workspace, data: str | None, assignments: Sequence[str])
     return file
 
 
+def _is_at_hand(workspace: Workspace, data: str) -> bool:
+    return workspace.addresses.has(data) if is_url(data) else workspace.path_of(data).exists()
+
+
+def lacking(data: str | None) -> str:
+    """What a clone is without, in words."""
+    return f"the private part of {data}" if data and is_url(data) else f"the data folder {data}"
+
+
 def source_for(workspace: Workspace, params: Params) -> Source:
-    """Only a clone that has never had the data folder goes without it. Anywhere else, its absence is a failure."""
-    if (
-        not params.data.path
-        or is_url(params.data.path)
-        or workspace.path_of(params.data.path).exists()
-        or not (workspace.root / "dvc.lock").exists()
-    ):
+    """Only a clone that has never had the data goes without it. Anywhere else, its absence is a failure."""
+    if not params.data.path or _is_at_hand(workspace, params.data.path) or not (workspace.root / "dvc.lock").exists():
         return "live"
     has_run = workspace.store.exists() or (workspace.private / "mlflow" / "artifacts").exists()
     return "clone" if not has_run or (workspace.private / _FROM_SNAPSHOT).exists() else "live"
@@ -90,7 +96,7 @@ def source_for(workspace: Workspace, params: Params) -> Source:
 def _from_snapshot(workspace: Workspace, params: Params, source: Source) -> Inputs:
     root = workspace.require().root
     if not all(path.exists() for path in (workspace.snapshot.manifest, root / LEDGER, root / RAW_CONCEPTS)):
-        lacks = "the snapshot" if source == "snapshot" else f"both the data folder {params.data.path} and the snapshot"
+        lacks = "the snapshot" if source == "snapshot" else f"both {lacking(params.data.path)} and the snapshot"
         raise UserError(f"{root} lacks {lacks}. Fetch it with: dvc pull")
     workspace.create()
     if not workspace.store.exists():
@@ -114,16 +120,14 @@ def _listed(workspace: Workspace, params: Params) -> list[Concept] | None:
     return read_file(workspace.path_of(params.concepts.file)) if params.concepts.file else None
 
 
-def check(workspace: Workspace, params: Params, source: Source = "live", typed: Sequence[str] = ()) -> Inputs:
-    """`gather`, for a caller that does not hold the lock. A whole address may be among the words that were `typed`."""
-    origin = workspace.origin_of(params.data.path) if params.data.path and source == "live" else None
-    if not origin or not is_packed(origin):
-        return gather(workspace, params, source)
-    whole = (url for url in typed if is_url(url) and workspace.data_setting(url) == origin)
+def check(workspace: Workspace, params: Params, source: Source = "live") -> Inputs:
+    """`gather`, for a caller that does not hold the lock, and whose settings may not be saved yet."""
+    if params.schedule.audit_data and is_url(params.schedule.audit_data):
+        check_url(params.schedule.audit_data)
+    if source != "live" or not params.data.path or not is_packed(workspace.origin_of(params.data.path)):
+        return _inputs(workspace, params, source, ask=False)
     with workspace.locked():
-        if isinstance(origin, str):
-            workspace.unpacked("training").update(next(whole, origin))
-        return gather(workspace, params, source)
+        return _inputs(workspace, params, source, ask=True)
 
 
 def check_names(workspace: Workspace, inputs: Inputs) -> None:
@@ -133,12 +137,18 @@ def check_names(workspace: Workspace, inputs: Inputs) -> None:
 
 
 def gather(workspace: Workspace, params: Params, source: Source = "live", ask: bool = False) -> Inputs:
-    """List the data and read the concept file. The workspace is made only once the user's data has passed.
+    """What a run starts from, with settings that are fit to be recorded.
 
     With `ask`, the server of an archive is asked whether it has a newer one.
     """
-    for setting in filter(None, (params.data.path, params.schedule.audit_data)):
-        workspace.origin_of(setting)  # all settings are recorded, also one that this run does not use
+    workspace.hide_addresses()  # a person may have written one since the lock was taken
+    tree = params.model_dump()
+    workspace.addresses.hide(tree)
+    return replace(_inputs(workspace, params, source, ask), params=Params.model_validate(tree))
+
+
+def _inputs(workspace: Workspace, params: Params, source: Source, ask: bool) -> Inputs:
+    """List the data and read the concept file. The workspace is made only once the user's data has passed."""
     if source != "live":
         return _from_snapshot(workspace, params, source)
     concepts = _listed(workspace, params)
@@ -166,8 +176,9 @@ def gather(workspace: Workspace, params: Params, source: Source = "live", ask: b
 
 def _sample(workspace: Workspace) -> Path:
     folder = workspace.private / "sample"
-    if not folder.exists():
-        partial = folder.with_suffix(".partial")
-        draw_sample(partial)
-        partial.rename(folder)
+    with workspace.setting_up():
+        if not folder.exists():
+            partial = folder.with_suffix(".partial")
+            draw_sample(partial)
+            partial.rename(folder)
     return folder

@@ -11,18 +11,17 @@ from contextlib import ExitStack, contextmanager
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
-from cbmflow import files
 from cbmflow.concepts import remote
+from cbmflow.data.addresses import is_url
 from cbmflow.data.decode import decode
-from cbmflow.data.download import is_url, public
 from cbmflow.data.incoming import list_incoming
 from cbmflow.data.listing import printable
-from cbmflow.data.unpacked import is_packed
+from cbmflow.data.unpacked import is_packed, name_of
 from cbmflow.edits import Act
 from cbmflow.encoders.spec import resolve
 from cbmflow.errors import UserError
 from cbmflow.flows import server, webhook
-from cbmflow.flows.inputs import Inputs, Source, assigned_keys, check, check_names, settings, source_for
+from cbmflow.flows.inputs import Inputs, Source, assigned_keys, check, check_names, lacking, settings, source_for
 from cbmflow.logs import log
 from cbmflow.params import Params, ParamsFile
 from cbmflow.stores import git
@@ -37,17 +36,13 @@ _LONGEST_REASON = 2000
 """MLflow limits the length of the tag that holds it."""
 
 
-def _typed(data: str | None, assignments: Sequence[str]) -> list[str]:
-    return [data or "", *(assignment.partition("=")[2].strip() for assignment in assignments)]
-
-
 def init(workspace: Workspace, data: str | None, assignments: Sequence[str]) -> None:
-    file = settings(workspace, data, assignments)
-    listing = check(workspace, file.params(), typed=_typed(data, assignments)).listing
+    server.check_system()
+    listing = check(workspace, settings(workspace, data, assignments).params()).listing
     for note in listing.notes if listing else ():
         log.warning("%s", note)
     with workspace.locked():
-        files.write(file.path, file.render())
+        workspace.save(settings(workspace, data, assignments))  # another command may have saved others meanwhile
         workspace.commit("Set up the cbmflow workspace")
 
 
@@ -55,9 +50,10 @@ def run(
     workspace: Workspace, data: str | None = None, assignments: Sequence[str] = (), snapshot: bool = False
 ) -> Outcome:
     with webhook.posting_failure(workspace, "run"):
+        server.check()
         file, assigned = settings(workspace, data, assignments), assigned_keys(assignments)
         source = _source(workspace, file.params(), assigned | ({"data.path"} if data else set()), snapshot)
-        inputs = check(workspace, file.params(), source, _typed(data, assignments))
+        inputs = check(workspace, file.params(), source)
         check_names(workspace, inputs)
         with _serving(workspace) as embedded:
             _try_llm(workspace, inputs, "llm.model" in assigned)
@@ -69,7 +65,7 @@ def run(
                     from cbmflow.encoders import own
 
                     own.check(inputs.params.backbone, workspace.root, len(inputs.classes))
-                files.write(file.path, file.render())
+                workspace.save(settings(workspace, data, assignments))
 
             from cbmflow.flows.train import train
 
@@ -83,7 +79,7 @@ def _source(workspace: Workspace, params: Params, assigned: set[str], snapshot: 
         return "snapshot"
     source = "live" if "data.path" in assigned else source_for(workspace, params)
     if source == "clone":
-        log.info("This clone has no %s, so it trains on the snapshot.", params.data.path)
+        log.info("This clone lacks %s, so it trains on the snapshot.", lacking(params.data.path))
     return source
 
 
@@ -91,6 +87,7 @@ def rebuild(workspace: Workspace, recipe: Recipe, folder: Path, remote_name: str
     """Make a version again in a workspace of its own, which no other registry or webhook hears of."""
     from cbmflow.stores import recipes
 
+    server.check()
     target = Workspace.at(folder)
     if target.root.exists() and (not target.root.is_dir() or any(target.root.iterdir())):
         raise UserError(f"{target.root} is not empty. Name a new folder to rebuild the version in.")
@@ -102,7 +99,7 @@ def rebuild(workspace: Workspace, recipe: Recipe, folder: Path, remote_name: str
     file.assign(["runner=local", "promotion.review=false"])
     if not file.params().backbone.is_stock:
         _bring_backbone(workspace, recipe, target, file)
-    files.write(file.path, file.render())
+    target.save(file)
     for name in ("MLFLOW_TRACKING_URI", webhook.VARIABLE):
         os.environ.pop(name, None)
     return run(target, snapshot=True)
@@ -130,13 +127,16 @@ def _bring_backbone(workspace: Workspace, recipe: Recipe, target: Workspace, fil
 
 
 def audit(workspace: Workspace, data: str | None, model: str, photos: bool) -> AuditOutcome:
+    server.check()
     file = workspace.params_file()
     params = file.params()
     if not as_model_folder(model):
         workspace.require()
     elif not data:
         raise UserError("A model folder has no test split. Give images to audit it on, as in: cbmflow audit photos")
-    origin = None if not data else data if is_url(data) else Path(data).expanduser().resolve()
+    origin = None
+    if data:
+        origin = workspace.origin_of(data) if is_url(data) else Path(data).expanduser().resolve()
     if isinstance(origin, Path) and not is_packed(origin):
         list_incoming(origin, params.data)
     with ExitStack() as stack:
@@ -144,17 +144,17 @@ def audit(workspace: Workspace, data: str | None, model: str, photos: bool) -> A
             if params.data.names:
                 file.set("data.names", str(workspace.path_of(params.data.names)))
             workspace = Workspace(Path(tempfile.mkdtemp(prefix="cbmflow-")))
-            files.write(workspace.params_file().path, file.render())
+            workspace.save(file)
             stack.callback(shutil.rmtree, workspace.private, ignore_errors=True)
         elif origin:
             workspace.check_apart_from(origin)
         embedded = stack.enter_context(_serving(workspace))
-        if origin and is_packed(origin):  # here, as Prefect records a flow's arguments
-            workspace.unpacked("audit").update(origin)
         from cbmflow.flows.audit import audit
 
-        named = public(origin) if isinstance(origin, str) else origin and str(origin)
-        return _call(workspace, embedded, audit, named, model, photos, False)
+        if origin and is_packed(origin):  # here, as Prefect records a flow's arguments
+            workspace.unpacked("audit").update(origin)
+            return _call(workspace, embedded, audit, name_of(origin), model, photos, True)
+        return _call(workspace, embedded, audit, origin and str(origin), model, photos)
 
 
 def edit(
@@ -163,6 +163,7 @@ def edit(
     from cbmflow.flows.wishes import changes
     from cbmflow.stores.registry import Registry
 
+    server.check()
     if as_model_folder(model):
         raise UserError("An edit needs a model's training data, which a folder lacks. Give a version or an alias.")
     if len(reason) + len(by or "") > _LONGEST_REASON:
@@ -192,8 +193,8 @@ def _serving(workspace: Workspace) -> Iterator[server.EmbeddedServer | None]:
 def _call(workspace: Workspace, embedded: server.EmbeddedServer | None, flow: Any, *arguments: Any) -> Any:
     from cbmflow.tasks.cache import journal
 
-    with server.connected(embedded, workspace.cache / "results"), journal() as tasks:
-        state = flow(str(workspace.root), *arguments, return_state=True)
+    with server.connected(embedded, workspace.results), journal() as tasks:
+        state = server.storing_in(workspace, flow)(str(workspace.root), *arguments, return_state=True)
     if embedded:
         embedded.wait_for_records(str(state.state_details.flow_run_id), len(tasks.runs))
     return state.result()

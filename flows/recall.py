@@ -78,7 +78,7 @@ def recall(workspace: Workspace, params: Params, reference: str) -> Recalled:
         registry=registry,
         version=version,
         versions={name: value for name, value in sorted(registry.tags(version).items()) if name.endswith("_version")},
-        params=trained_with,
+        params=workspace.addresses.hidden(trained_with),
         concept_source=recorded.lineage.concept_source if recorded.lineage else None,
         arrival=summary.Arrival(
             {}, {rule.label: rule.accuracy for rule in recorded.rules}, recorded.findings, searched=recorded.format > 1

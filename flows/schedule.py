@@ -12,7 +12,7 @@ from uuid import UUID, uuid4
 from filelock import FileLock, Timeout
 
 from cbmflow import files
-from cbmflow.data.download import is_url
+from cbmflow.data.addresses import is_url
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.flows import server
 from cbmflow.flows.inputs import check, check_names, source_for
@@ -69,7 +69,7 @@ def _checked(workspace: Workspace, changes: dict[str, str | None]) -> ParamsFile
     if not params.schedule.cron:
         raise UserError("Say when to retrain, as in: cbmflow schedule --cron '0 3 * * 1'")
     if params.schedule.audit_data:
-        workspace.check_apart_from(workspace.origin_of(params.schedule.audit_data))
+        workspace.check_apart_from(workspace.origin_of(params.schedule.audit_data, "schedule.audit_data"))
     if any(value is not None for value in changes.values()):  # a restart must come up even while the data is away
         check_names(workspace, check(workspace, params, source_for(workspace, params)))
     return file
@@ -78,6 +78,7 @@ def _checked(workspace: Workspace, changes: dict[str, str | None]) -> ParamsFile
 @contextmanager
 def scheduled(workspace: Workspace, changes: dict[str, str | None]) -> Iterator[Scheduler]:
     """`changes` are to the settings under `schedule`, and are saved."""
+    server.check()
     file = _checked(workspace, changes)
     lock = FileLock(workspace.private / "schedule.lock")
     try:
@@ -90,8 +91,8 @@ def scheduled(workspace: Workspace, changes: dict[str, str | None]) -> Iterator[
             timezone, cron = params.schedule.timezone, params.schedule.cron
             audit_cron = params.schedule.audit_cron or (cron if params.schedule.audit_data else None)
             crons = _cron("--cron", cron, timezone), _cron("--audit-cron", audit_cron, timezone)
-            files.write(file.path, file.render())
-            with server.connected(embedded, workspace.cache / "results"):
+            workspace.save(file)
+            with server.connected(embedded, workspace.results):
                 yield _deploy(workspace, params, bool(embedded), crons)
     finally:
         lock.release()
@@ -107,7 +108,8 @@ def _deploy(workspace: Workspace, params: Params, embedded: bool, crons: Sequenc
     # Not paused at the end, so that a tick which falls while the schedule is down is made up for.
     runner, deployed = Runner(limit=1, pause_on_shutdown=False, query_seconds=3), []
     for flow, schedules in zip((ticks.retrain, ticks.audit_champion), crons, strict=True):
-        _close_killed(asyncio.run(runner.aadd_flow(flow, name=name, schedules=schedules, tags=["cbmflow"])))
+        served = server.storing_in(workspace, flow)
+        _close_killed(asyncio.run(runner.aadd_flow(served, name=name, schedules=schedules, tags=["cbmflow"])))
         deployed.append(
             Deployed(f"{flow.name}/{name}", schedules[0].cron if schedules else None, params.schedule.timezone)
         )

@@ -2,6 +2,7 @@
 
 import os
 import secrets
+import sys
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
@@ -11,7 +12,7 @@ from typing import Any
 import httpx
 from filelock import FileLock
 
-from cbmflow.errors import CbmflowError
+from cbmflow.errors import CbmflowError, UserError
 from cbmflow.flows.loopback import LoopbackServer
 from cbmflow.stores.workspace import Workspace
 
@@ -25,6 +26,7 @@ class EmbeddedServer(LoopbackServer):
     health = "/api/health"
 
     def __init__(self, home: Path, pages: bool = False, port: int = 0) -> None:
+        check_system()
         home.mkdir(parents=True, exist_ok=True)
         self._booted, self._booting = home / "booted", FileLock(home / "boot.lock")
         self._booting.acquire()
@@ -71,6 +73,55 @@ class EmbeddedServer(LoopbackServer):
         self._booting.release()
 
 
+def check_system() -> None:
+    """A server of the user's own would not be enough: the store is replaced while it is open, which Windows forbids."""
+    if sys.platform == "win32":
+        raise UserError(
+            "This command does not work on Windows, where cbmflow can neither start its Prefect server nor update its "
+            "store. Install and run cbmflow inside WSL 2, or on Linux."
+        )
+
+
+def check() -> None:
+    """Refuse at once, before anything is fetched or saved, if no flow could run."""
+    check_system()
+    if not (url := os.environ.get("PREFECT_API_URL")):
+        return
+    from prefect import get_client, settings
+
+    with settings.temporary_settings({settings.PREFECT_API_URL: url}):
+        try:
+            with get_client(sync_client=True) as client:
+                client.read_flows(limit=1)  # its health check asks for no password
+        except Exception as error:  # whatever answers there may send anything
+            if isinstance(error, httpx.HTTPStatusError) and error.response.status_code in (401, 403):
+                raise UserError(_refusal()) from None
+            raise CbmflowError(
+                "No Prefect server answers at PREFECT_API_URL. Start it, check that the address is that of its API, "
+                "as in http://127.0.0.1:4200/api, or unset the variable."
+            ) from None
+
+
+def _refusal() -> str:
+    from prefect import settings
+
+    if settings.PREFECT_API_AUTH_STRING.value():  # Prefect then sends no key
+        cause = "refused the password in PREFECT_API_AUTH_STRING"
+    elif settings.PREFECT_API_KEY.value():
+        cause = "refused the key in PREFECT_API_KEY"
+    else:
+        cause = "wants a password or a key, and none is set"
+    return (
+        f"The Prefect server at PREFECT_API_URL {cause}. Set PREFECT_API_AUTH_STRING to its user:password or, for "
+        "Prefect Cloud, only PREFECT_API_KEY. To use the embedded server instead, unset PREFECT_API_URL."
+    )
+
+
+def storing_in(workspace: Workspace, flow: Any) -> Any:
+    """The flow with its own result storage, which its steps inherit, and which comes before any default one."""
+    return flow.with_options(result_storage=workspace.results)
+
+
 @contextmanager
 def started(workspace: Workspace) -> Iterator[EmbeddedServer | None]:
     if os.environ.get("PREFECT_API_URL"):
@@ -85,7 +136,6 @@ def started(workspace: Workspace) -> Iterator[EmbeddedServer | None]:
 def connected(server: EmbeddedServer | None, results: Path) -> Iterator[None]:
     """Send the flows in the block to `server`, or to ``PREFECT_API_URL``, and keep cached results in `results`."""
     from prefect import settings
-    from prefect.client.orchestration import get_client
     from prefect.events.worker import EventsWorker
     from prefect.logging.handlers import APILogWorker
 
@@ -99,10 +149,6 @@ def connected(server: EmbeddedServer | None, results: Path) -> Iterator[None]:
         updates |= {settings.PREFECT_API_AUTH_STRING: server.auth, settings.PREFECT_API_KEY: None}
     updates[settings.PREFECT_API_URL] = server.url if server else os.environ["PREFECT_API_URL"]
     with settings.temporary_settings(updates):
-        if not server:
-            with get_client(sync_client=True) as client:
-                if client.api_healthcheck():
-                    raise CbmflowError("No Prefect server answers at PREFECT_API_URL. Start it, or unset the variable.")
         try:
             yield
         finally:

@@ -77,8 +77,7 @@ def audit_champion() -> State:
     with _turn("audit") as workspace:
         from cbmflow.flows.audit import audit
 
-        setting = workspace.params_file().params().schedule.audit_data
-        state = audit.fn(str(workspace.root), str(workspace.origin_of(setting)) if setting else None)
+        state = audit.fn(str(workspace.root), workspace.params_file().params().schedule.audit_data)
     outcome = state.result()
     logs.log.info("%s", outcome.summary())
     if outcome.verdict.level == "critical" or any(finding.kind == "drift" for finding in outcome.findings):

@@ -7,7 +7,7 @@ import pytest
 from conftest import contents, zipped
 
 from cbmflow.data.archives import unpack
-from cbmflow.data.download import Unreachable, public
+from cbmflow.data.download import Unreachable
 from cbmflow.data.sources import list_data, opened
 from cbmflow.data.unpacked import Unpacked
 from cbmflow.errors import UserError
@@ -153,19 +153,10 @@ def test_an_address_is_fetched_again_only_for_a_newer_file(listed, file_server, 
     assert listed(url) == more
     with pytest.raises(Unreachable):
         listed(f"{file_server.url}/other.zip")
-    for file_server.status, message in ((403, "give the whole address"), (404, "HTTP 404")):
+    for file_server.status, message in ((403, "Give the whole address"), (404, "HTTP 404")):
         with pytest.raises(UserError, match=message):
             listed(url)
     (tmp_path / ".netrc").write_text("machine 127.0.0.1 login a password b")
     monkeypatch.setenv("HOME", str(tmp_path))
     file_server.status, file_server.headers = 200, {}
     assert listed(url) == more and file_server.requests[-1] == ("/photos.tgz?dl=1", "Basic YTpi")
-
-
-def test_an_address_is_shown_without_its_secrets():
-    assert public("https://me:pw@example.org/a.zip?dl=1#top") == "https://example.org/a.zip?dl=1"
-    assert public("https://example.org/a.zip?X-Amz-Date=1&X-Amz-Signature=f00") == "https://example.org/a.zip"
-    kept = "https://example.org/get?author=jo&design=3&file=photos-from-the-spring.zip"
-    assert public(f"{kept}&rlkey=a&api_key=b&access=c&t=9f86d081884c7d659a2f") == public(kept) == kept
-    with pytest.raises(UserError, match="https://"):
-        public("s3://bucket/a.zip")

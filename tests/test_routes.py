@@ -131,6 +131,7 @@ def test_text_stays_text_and_secrets_are_not_kept(first, tmp_path, llm_server, f
     stored |= {f"output {n}": result.output.encode() for n, result in enumerate(results)}
     for place in ("prefect/", ".cbmflow/mlflow/", "git"):  # the search does reach what each of them records
         assert any(b"/photos.zip" in data for name, data in stored.items() if name.startswith(place))
+    assert url.encode() in stored.pop(".cbmflow/addresses.json")
     for secret in (llm_server.key, "pw-5d1c07", "tk-8e22b4"):
         assert not [name for name, data in stored.items() if secret.encode() in data]
 

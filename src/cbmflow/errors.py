@@ -1,6 +1,7 @@
 """Errors that are shown as one message, without a traceback."""
 
 import difflib
+import re
 import shutil
 import unicodedata
 from collections.abc import Iterable, Iterator, Sequence
@@ -9,12 +10,19 @@ from pathlib import Path
 
 _NO_ROOM = ("No space left on device", "disk is full", "quota exceeded")
 _LEAST_FREE_BYTES = 2**20
+# An address that was taken for a path has one slash.
+_USER_IN_URL = re.compile(r"(https?:/+)[^/?\s]*@", re.IGNORECASE)
+_QUERY_IN_URL = re.compile(r"(https?:/[^?\s]*\?)(?!<private)\S*[^\s.,:;'\")]", re.IGNORECASE)
 
 
 class CbmflowError(Exception):
     """A failure whose message names the cause and what to do about it."""
 
     exit_code = 1
+
+    def __str__(self) -> str:
+        """A message may quote what was typed, and goes on to logs and the webhook."""
+        return _without_private_parts(super().__str__())
 
 
 class UserError(CbmflowError):
@@ -25,6 +33,10 @@ class UserError(CbmflowError):
 
 class FullDisk(CbmflowError):
     pass
+
+
+def _without_private_parts(text: str) -> str:
+    return _QUERY_IN_URL.sub(r"\1<private>", _USER_IN_URL.sub(r"\1", text))
 
 
 def suggest(word: str, choices: Iterable[str]) -> str:
@@ -52,7 +64,8 @@ def check_format(found: object, known: int, what: str) -> None:
 
 
 def describe(error: BaseException) -> str:
-    return str(error) if isinstance(error, CbmflowError | OSError) else f"{type(error).__name__}: {error}"
+    text = str(error) if isinstance(error, CbmflowError | OSError) else f"{type(error).__name__}: {error}"
+    return _without_private_parts(text)
 
 
 @contextmanager

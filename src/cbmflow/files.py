@@ -32,13 +32,18 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
-def write(path: Path, data: bytes) -> None:
-    """Make `path` hold `data`, atomically. A file that already does is left untouched."""
+def write(path: Path, data: bytes, private: bool = False) -> None:
+    """Make `path` hold `data`, atomically. A file that already does is left untouched.
+
+    A `private` file can at no moment be read by another user.
+    """
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
     path.parent.mkdir(parents=True, exist_ok=True)
     partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
     try:
+        if private:
+            partial.touch(0o600)
         partial.write_bytes(data)
         partial.replace(path)
     finally:

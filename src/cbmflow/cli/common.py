@@ -15,7 +15,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from cbmflow import logs
-from cbmflow.errors import CbmflowError, naming_a_full_disk
+from cbmflow.errors import CbmflowError, describe, naming_a_full_disk
 
 if TYPE_CHECKING:
     from cbmflow.stores.registry import Registry
@@ -82,9 +82,9 @@ def command(function: Callable[..., Result | Iterator[Result]]) -> click.Command
                     click.echo(json_bytes(result.data) if as_json else result.text, output, nl=not as_json)
                     exit_code, printed = result.exit_code, True
         except (CbmflowError, OSError) as error:
-            click.echo(f"Error: {error}", err=True)
+            click.echo(f"Error: {describe(error)}", err=True)
             if as_json and not printed:
-                click.echo(json_bytes({"error": str(error)}), nl=False)
+                click.echo(json_bytes({"error": describe(error)}), nl=False)
             exit_code = getattr(error, "exit_code", 1)
         sys.exit(exit_code)
 

@@ -1,45 +1,19 @@
-"""Fetch an archive from its address, and keep any secret in that address out of what is stored and shown."""
+"""Fetch an archive from its address."""
 
-import re
 import shutil
 from netrc import NetrcParseError
 from pathlib import Path
-from urllib.parse import urlsplit, urlunsplit
+from urllib.parse import urlsplit
 
-from cbmflow import files, limits
+from cbmflow import files, limits, logs
+from cbmflow.data.addresses import public_name
 from cbmflow.errors import CbmflowError, UserError
 
-# A parameter of a query, by its name or by a value that nobody could guess.
-_SECRET = re.compile(
-    r"(x-(amz|goog)-[^=]*|[^=]*(sig|signature|token|key|key-?(pair-)?id|secret|pass|password|pwd|auth|authorization"
-    r"|access|credentials?|session|jwt|hmac|policy|expires|code))=.*|.*([a-z\d%+]{16}|[\da-f-]{32}).*",
-    re.IGNORECASE,
-)
 _SECONDS = 60
 
 
 class Unreachable(CbmflowError):
     pass
-
-
-def is_url(text: str) -> bool:
-    return bool(re.match(r"[A-Za-z][A-Za-z0-9+.-]+://", text))
-
-
-def public(url: str) -> str:
-    """Without a user and password, and without any part of its query that may be a signature or a token."""
-    try:
-        parts = urlsplit(url)
-        valid = parts.scheme in ("http", "https") and parts.hostname and parts.port != 0
-    except ValueError:
-        valid = False
-    if not valid:
-        raise UserError("The address of the data must be as in https://example.org/photos.zip. Or give a local copy.")
-    query = parts.query.split("&")
-    kept = [parameter for parameter in query if not _SECRET.fullmatch(parameter)]
-    if kept == query and "@" not in parts.netloc:
-        return url.partition("#")[0]
-    return urlunsplit((parts.scheme, parts.netloc.rpartition("@")[2], parts.path, "&".join(kept), ""))
 
 
 def download(url: str, file: Path, held: str | None) -> str:
@@ -48,16 +22,14 @@ def download(url: str, file: Path, held: str | None) -> str:
 
     from cbmflow.progress import progress
 
-    name, passwords = public(url), Path.home() / ".netrc"
+    name, passwords = public_name(url), Path.home() / ".netrc"
     try:
-        with httpx.stream(
-            "GET",
-            url,
-            headers={"Accept-Encoding": "identity"},
-            auth=httpx.NetRCAuth(str(passwords)) if passwords.is_file() and "@" not in urlsplit(url).netloc else None,
-            follow_redirects=True,
-            timeout=_SECONDS,
-        ) as response:
+        auth = httpx.NetRCAuth(str(passwords)) if passwords.is_file() and "@" not in urlsplit(url).netloc else None
+        plain = {"Accept-Encoding": "identity"}
+        with (
+            logs.without_requests(),
+            httpx.stream("GET", url, headers=plain, auth=auth, follow_redirects=True, timeout=_SECONDS) as response,
+        ):
             _check_status(name, response.status_code)
             headers, size = response.headers, int(response.headers.get("content-length", 0))
             # A time counts in seconds, so a file that is less than one old could change again unnoticed.
@@ -83,8 +55,8 @@ def download(url: str, file: Path, held: str | None) -> str:
 def _check_status(name: str, status: int) -> None:
     if status in (401, 403):
         raise UserError(
-            f"The server refused {name} (HTTP {status}). A password or signature in an address is never saved, so give "
-            "the whole address again, or put the password in ~/.netrc."
+            f"The server refused {name} (HTTP {status}). Its password or signature may be missing, wrong or expired. "
+            "Give the whole address with a valid one, in quotes, or put the password in ~/.netrc."
         )
     if status != 200:
         kind = UserError if status < 500 else CbmflowError

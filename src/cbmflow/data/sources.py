@@ -22,10 +22,17 @@ def opened(origin: Origin, params: DataParams, unpacked: Unpacked, ask: bool) ->
         yield Path(origin), None
         return
     unpacked.update(origin, ask)
+    with contents(unpacked, name_of(origin), params) as found:
+        yield found
+
+
+@contextmanager
+def contents(unpacked: Unpacked, name: str, params: DataParams) -> Iterator[tuple[Path, Path | None]]:
+    """The same for the archive that is already unpacked, which messages call `name`."""
     try:
         yield _unwrapped(unpacked.folder, params), unpacked.folder.resolve()
     except UserError as error:
-        message = str(error).replace(str(unpacked.folder), name_of(origin))
+        message = str(error).replace(str(unpacked.folder), name)
         raise UserError(f"{message} To change or choose among its files, unpack the archive yourself.") from None
 
 

@@ -1,18 +1,20 @@
 """The contents of one archive, kept for as long as that archive stays the same."""
 
 import json
+import os
 import tempfile
 from contextlib import suppress
 from pathlib import Path
 
 from cbmflow import files
+from cbmflow.data.addresses import public_name
 from cbmflow.data.archives import is_archive, unpack
-from cbmflow.data.download import Unreachable, download, public
+from cbmflow.data.download import Unreachable, download
 from cbmflow.data.listing import printable, stamp_of
 from cbmflow.logs import log
 
 Origin = Path | str
-"""Where data comes from: a path, or the address of an archive."""
+"""Where data comes from: a path, or the whole address of an archive."""
 
 
 def is_packed(origin: Origin) -> bool:
@@ -20,7 +22,7 @@ def is_packed(origin: Origin) -> bool:
 
 
 def name_of(origin: Origin) -> str:
-    return public(origin) if isinstance(origin, str) else printable(str(origin))
+    return public_name(origin) if isinstance(origin, str) else printable(str(origin))
 
 
 class Unpacked:
@@ -31,19 +33,17 @@ class Unpacked:
 
     def update(self, origin: Origin, ask: bool = True) -> None:
         """Without `ask`, a server is not asked whether it has a newer one."""
-        name = name_of(origin)
-        held = self._held(name)
+        name, key = name_of(origin), files.sha256(os.fsencode(origin))  # addresses may share a name
+        held = self._held(key)
         if held and isinstance(origin, str) and not ask:
             return
-        if isinstance(origin, str) and origin.partition("#")[0] != name:
-            log.warning("The address is saved without what may be a secret, as %s. Give it whole each time.", name)
         files.write(self.home / ".gitignore", b"*\n")
         with tempfile.TemporaryDirectory(files.PARTIAL, ".", self.home) as scratch:
             archive, folder = Path(scratch, "archive") if isinstance(origin, str) else origin, Path(scratch, "files")
             try:
                 version = download(origin, archive, held) if isinstance(origin, str) else files.digest(stamp_of(origin))
             except Unreachable:
-                if not held or origin != name:  # what was left out of the name may choose another file
+                if not held:
                     raise
                 log.warning("%s cannot be reached, so the copy that was last downloaded is used.", name)
                 return
@@ -54,13 +54,13 @@ class Unpacked:
             unpack(archive, folder, name)
             files.remove(self.folder)
             folder.rename(self.folder)
-        note = {"name": name, "version": version, "stamp": files.tree_stamp(self.folder)}
-        files.write(self._note, files.json_bytes(note))
+        note = {"origin": key, "version": version, "stamp": files.tree_stamp(self.folder)}
+        files.write(self._note, files.json_bytes(note), private=True)  # a short password can be found from its hash
 
-    def _held(self, name: str) -> str | None:
+    def _held(self, key: str) -> str | None:
         """The version of that archive which is here, whole."""
         with suppress(OSError, ValueError, KeyError):
             note = json.loads(self._note.read_bytes())
-            if note["name"] == name and self.folder.exists() and note["stamp"] == files.tree_stamp(self.folder):
+            if note["origin"] == key and self.folder.exists() and note["stamp"] == files.tree_stamp(self.folder):
                 return note["version"]
         return None

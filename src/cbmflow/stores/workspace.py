@@ -12,7 +12,7 @@ from filelock import FileLock, Timeout
 from pydantic import BaseModel
 
 from cbmflow import files
-from cbmflow.data.download import is_url, public
+from cbmflow.data.addresses import is_url
 from cbmflow.data.names import read_names
 from cbmflow.data.snapshot import Snapshot
 from cbmflow.data.unpacked import Origin, Unpacked
@@ -20,6 +20,7 @@ from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.logs import log
 from cbmflow.params import DataParams, ParamsFile
 from cbmflow.stores import git
+from cbmflow.stores.addresses import Addresses
 
 FORMAT = 1
 
@@ -91,6 +92,11 @@ class Workspace:
         return self.private / "cache"
 
     @property
+    def results(self) -> Path:
+        """What Prefect keeps of each step."""
+        return self.cache / "results"
+
+    @property
     def store(self) -> Path:
         return self.private / "store.duckdb"
 
@@ -103,8 +109,24 @@ class Workspace:
     def snapshot(self) -> Snapshot:
         return Snapshot(self.root / SNAPSHOT)
 
+    @property
+    def addresses(self) -> Addresses:
+        return Addresses(self.private / "addresses.json")
+
     def params_file(self) -> ParamsFile:
         return ParamsFile(self.root / PARAMS)
+
+    def save(self, file: ParamsFile) -> None:
+        """Write params.yaml, with a name in the place of each address that has a private part."""
+        with self.setting_up():
+            self.addresses.keep(file.tree)
+            self.addresses.hide(file.tree)
+            files.write(self.root / PARAMS, file.render())
+
+    def hide_addresses(self) -> None:
+        """For a params.yaml that a person or an earlier release wrote, before git or DVC records it."""
+        if self.exists and self.addresses.hide(self.params_file().tree):
+            self.save(self.params_file())
 
     def recipes(self) -> list[Path]:
         return sorted(self.root.glob(_RECIPE_FILES))
@@ -129,16 +151,11 @@ class Workspace:
         return (path if path.exists() else self.root / Path(setting.replace("\\", "/")).expanduser()).resolve()
 
     def data_setting(self, typed: str) -> str:
-        """How params.yaml names data that was given on the command line."""
-        return public(typed) if is_url(typed) else self.setting_for(Path(typed))
+        """The setting for data that was given on the command line. An address stays whole until it is saved."""
+        return typed if is_url(typed) else self.setting_for(Path(typed))
 
-    def origin_of(self, setting: str) -> Origin:
-        if is_url(setting) and public(setting) != setting.partition("#")[0]:
-            raise UserError(
-                f"The address {public(setting)} has a password or signature, which as a setting would be recorded with "
-                f"every model. Take it out of {PARAMS}. Give the whole address as a command's DATA, or use ~/.netrc."
-            )
-        return setting if is_url(setting) else self.path_of(setting)
+    def origin_of(self, setting: str, key: str = "data.path") -> Origin:
+        return self.addresses.whole(setting, key) if is_url(setting) else self.path_of(setting)
 
     def unpacked(self, purpose: Literal["training", "audit"]) -> Unpacked:
         return Unpacked(self.cache / f"{purpose}-archive")
@@ -173,7 +190,20 @@ class Workspace:
 
         if not self.exists:
             self._claim()
-        files.write(self.private / ".gitignore", b"*\n")
+        with self.setting_up():
+            if not self.exists:  # another command may have come first
+                files.write(self.root / MARKER, files.json_bytes({"format": FORMAT, "commits": not self._has_git()}))
+            self._set_up_git()
+            versions.init(self.root)
+
+    @contextmanager
+    def setting_up(self) -> Iterator[None]:
+        """Take turns at the brief writes that a command makes without the run's lock. It cannot be nested."""
+        with FileLock(self.private / "setup.lock"):
+            files.write(self.private / ".gitignore", b"*\n")
+            yield
+
+    def _set_up_git(self) -> None:
         if not self._has_git():
             git.init(self.root)
         for name in ("dvc.yaml", "dvc.lock"):
@@ -184,7 +214,6 @@ class Workspace:
         if lines := [line for name in VERSIONED if (line := f"/{name}".encode()) not in text.splitlines()]:
             with ignore.open("ab") as file:
                 file.write(b"\n".join([b""] * (text[-1:] not in (b"", b"\n")) + lines) + b"\n")
-        versions.init(self.root)
 
     def _has_git(self) -> bool:
         return (self.root / ".git").exists() or git.covers(self.root)
@@ -192,13 +221,12 @@ class Workspace:
     def _claim(self) -> None:
         taken = [path for name in (*VERSIONED, METRICS, "reports/v[0-9]*") for path in self.root.glob(name)]
         taken += [path for name in ("concepts", "reports", RECIPES) if (path := self.root / name).is_file()]
-        if taken:
+        if taken and not self.exists:
             raise UserError(
                 f"A workspace here would overwrite {taken[0]}. Move that, or choose another folder with -w."
             )
         try:
-            self.root.mkdir(parents=True, exist_ok=True)
-            files.write(self.root / MARKER, files.json_bytes({"format": FORMAT, "commits": not self._has_git()}))
+            self.private.mkdir(parents=True, exist_ok=True)
         except OSError as error:
             raise UserError(
                 f"Cannot make a workspace at {self.root}: {error.strerror}. Choose another with -w."
@@ -227,6 +255,7 @@ class Workspace:
     def commit(self, message: str) -> None:
         """Commit the workspace's own files, where cbmflow made the repository."""
         if self._marker().get("commits") and (self.root / ".git").exists():
+            self.hide_addresses()
             # Once the user has changed DVC's settings, they may hold a remote's password.
             untouched = (self.root / ".dvc" / "config").read_bytes() == DVC_CONFIG
             written = [*self.recipes(), *self.root.glob(f"{EDIT_IMAGES}/*.dvc")]
@@ -255,8 +284,10 @@ class Workspace:
             lock.acquire(poll_interval=1)
         try:
             if unfinished.exists():
-                self._sweep()
+                with self.setting_up():
+                    self._sweep()
             unfinished.touch()
+            self.hide_addresses()
             yield
             unfinished.unlink()
         finally:
