@@ -8,28 +8,28 @@ import sqlite3
 import tempfile
 import warnings
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import closing, contextmanager, nullcontext, suppress
+from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
 from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
-from urllib.parse import urlsplit
 
 import mlflow
 from filelock import FileLock
-from mlflow.exceptions import MlflowException
 from mlflow.models import ModelSignature
 from mlflow.store.artifact.artifact_repository_registry import get_artifact_repository
-from mlflow.types import ColSpec, Schema
+from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from sqlalchemy import URL, make_url
 
 from cbmflow.encoders import factories
 from cbmflow.encoders.spec import PACKED
 from cbmflow.errors import CbmflowError, UserError
-from cbmflow.files import PARTIAL
+from cbmflow.files import PARTIAL, digest
 from cbmflow.model import ConceptModel
 from cbmflow.params import RegistryParams
+from cbmflow.stores import registry_address, registry_checks
+from cbmflow.stores.failures import explained
 from cbmflow.stores.workspace import Workspace
 
 CHAMPION = "champion"
@@ -94,15 +94,17 @@ class Registry:
         self.is_own = not self.external and name == RegistryParams().name
         database = self.folder / "mlflow.db"
         self.uri = self.external or URL.create("sqlite", database=str(database)).render_as_string()
-        self._artifacts = None if self.external else (self.folder / "artifacts").as_uri()
-        if self.external and urlsplit(self.external).scheme in ("", "file") and self.external != "databricks":
-            raise UserError("MLFLOW_TRACKING_URI is a folder. Set it to a server or a sqlite:/// address, or unset it.")
-        if self._artifacts:
+        if self.external:
+            registry_address.check_kind(self.external)
+        else:
             workspace.require()
             self.folder.mkdir(parents=True, exist_ok=True)
         with self._errors(), nullcontext() if self.external else self._whole(database):
+            self._artifacts = registry_address.artifact_home(self.external, database)
+            if self.external and registry_address.is_database(self.uri):
+                registry_address.connect_once(self.uri)
             self.client = mlflow.MlflowClient(self.uri, self.uri)
-            if self._artifacts:
+            if self._artifacts and not self.external:
                 self._follow_move(database, self._artifacts)
 
     @contextmanager
@@ -122,10 +124,9 @@ class Registry:
 
     def absolute_uri(self) -> str:
         """`uri`, for a process that runs in another folder."""
-        if not self.uri.startswith("sqlite"):
-            return self.uri
-        url = make_url(self.uri)
-        return url.set(database=str(Path(url.database or "").resolve())).render_as_string()
+        if file := registry_address.sqlite_file(self.uri):
+            return make_url(self.uri).set(database=str(file)).render_as_string()
+        return self.uri
 
     def _follow_move(self, database: Path, artifacts: str) -> None:
         experiment = self.client.get_experiment_by_name(self.name)
@@ -134,14 +135,9 @@ class Registry:
                 for table, column in _LOCATIONS.items():
                     connection.execute(f"UPDATE {table} SET {column} = replace({column}, ?, ?)", (old, artifacts))
 
-    @contextmanager
-    def _errors(self) -> Iterator[None]:
-        try:
-            yield
-        except MlflowException as error:
-            where = "the server at MLFLOW_TRACKING_URI" if self.external else self.folder
-            detail = re.sub(r"://[^/\s]*@", "://", error.message).partition(" with exception ")[0].rstrip(".")
-            raise CbmflowError(f"MLflow failed: {detail}. Check {where}, and run again.") from None
+    def _errors(self) -> AbstractContextManager[None]:
+        where = "the registry at MLFLOW_TRACKING_URI" if self.external else self.folder
+        return explained("MLflow failed", f"Check {where}, and run again.")
 
     @contextmanager
     def _current(self) -> Iterator[None]:
@@ -158,7 +154,21 @@ class Registry:
 
     def check_ready(self) -> None:
         """Raise now whatever would stop a version from being registered after the training."""
-        self.aliases()
+        registry_address.check_no_second_registry(self.uri)
+        mark = f"cbmflow-check-{digest(str(self._root))[:12]}"  # other workspaces may be checking too
+        with self._errors():
+            experiment = self.client.get_experiment_by_name(self.name)
+            if not registry_address.is_database(self.uri):
+                registry_checks.check_logged_models(self.client, experiment)
+            experiment = self._experiment()  # a server says where files go only once there is an experiment
+            registry_checks.check_not_deleted(experiment)
+            registry_checks.check_may_write(self.client, self.name, experiment.experiment_id, mark)
+            registry_checks.check_artifact_store(experiment.artifact_location, self.uri, mark)
+
+    def _experiment(self) -> Any:
+        """The one that holds the runs, which is made on first use."""
+        found = self.client.get_experiment_by_name(self.name)
+        return found or self.client.get_experiment(self.client.create_experiment(self.name, self._artifacts))
 
     def _versions(self) -> list[Any]:
         with self._errors():
@@ -213,10 +223,7 @@ class Registry:
         """Log a run and register its model. The version appears last, so it is never seen half written."""
         with self._current(), tempfile.TemporaryDirectory() as scratch, warnings.catch_warnings():
             warnings.filterwarnings("ignore", ".*An input example was not provided")
-            experiment = self.client.get_experiment_by_name(self.name)
-            experiment_id = (
-                experiment.experiment_id if experiment else self.client.create_experiment(self.name, self._artifacts)
-            )
+            experiment_id = self._experiment().experiment_id
             if not self.external:  # only this run can be logging, so any other was killed
                 for killed in self.client.search_runs([experiment_id], "status = 'RUNNING' and tags.model_id != ''"):
                     self.client.set_terminated(killed.info.run_id, "KILLED")
@@ -236,6 +243,7 @@ class Registry:
                     signature=ModelSignature(
                         Schema([ColSpec("binary")]),
                         Schema([ColSpec("string", "label"), ColSpec("double", "probability")]),
+                        ParamSchema([ParamSpec("top", "long", 0)]),
                     ),
                     pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
                 )

@@ -47,9 +47,12 @@ def project(root: Path) -> Iterator[Any]:
     from dvc.exceptions import DvcException
     from dvc.repo import Repo
 
+    from cbmflow.stores.remotes import Remotes
+
     logging.getLogger("dvc").setLevel(logging.CRITICAL)  # importing DVC turns its chatter on
     try:
         with Repo(str(root), _wait_for_lock=True) as repo:
+            repo.cloud = Remotes(repo)
             yield repo
     except DvcException as error:
         raise CbmflowError(f"DVC failed in {root}: {error}") from error
