@@ -49,7 +49,7 @@ head:
   lam:
   alpha: 0.99
   refit: true
-  class_weight:
+  class_weight: auto
 audit:
   examples: 6
   lime_samples: 256

@@ -128,7 +128,7 @@ def _embedded(embedder: Embedder, backbone: EncoderSpec, edits: list[Edit]) -> l
 def with_baselines(embedder: Embedder, basis: Basis, fitted: Fitted) -> Subject:
     workspace, params, classes, trained = embedder.workspace, basis.params, basis.dataset.classes, fitted.trained
     data = basis.splits["train"], basis.splits["val"], classes, fitted.backbone.fingerprint
-    baselines = {"dense": train_probe(workspace, *data)}
+    baselines = {"dense": train_probe(workspace, *data, params.head.class_weight)}
     if params.audit.controls:
         zero_shot = embed_prompts(workspace, fitted.teacher.plain, classes).zero_shot
         words = embed_words(workspace, fitted.teacher.plain, zero_shot, trained.concepts, params.seed)

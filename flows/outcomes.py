@@ -8,11 +8,25 @@ from cbmflow.audit.changes import Changes, Flip
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.gate import Ruling
 from cbmflow.audit.measures import Lead, lead_of
+from cbmflow.audit.performance import UNEVEN
 from cbmflow.data.dataset import Skipped
 from cbmflow.edits import Edit
 from cbmflow.report.text import change_lines, edit_lines, finding_lines
 
 _LISTED = 10
+
+
+def _with_interval(metrics: dict[str, float], name: str, of_what: str) -> str:
+    return f"{metrics[name]:.1%} {of_what} (95% interval {metrics[f'{name}_low']:.1%} to {metrics[f'{name}_high']:.1%})"
+
+
+def _accuracy_lines(metrics: dict[str, float], images: str, ending: str = "") -> list[str]:
+    """Balanced accuracy comes first where the classes are uneven."""
+    overall = _with_interval(metrics, "accuracy", f"on {images}") + ending
+    if metrics["class_ratio"] < UNEVEN:
+        return [f"  Accuracy  {overall}"]
+    balanced = _with_interval(metrics, "balanced_accuracy", "balanced, with each class counting the same")
+    return [f"  Accuracy  {balanced}", f"            {overall}"]
 
 
 @dataclass(frozen=True)
@@ -46,6 +60,10 @@ class Outcome:
     skipped: list[Skipped]
     computed: dict[str, float]
     """The steps that were not cached, with the seconds that each took."""
+    balanced_accuracy: float = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "balanced_accuracy", self.metrics["balanced_accuracy"])
 
     def headline(self) -> str:
         state = "Registered" if self.registered else "Nothing new to register:"
@@ -57,11 +75,10 @@ class Outcome:
 
     def summary(self) -> str:
         metrics, images, data = self.metrics, self.images, "synthetic road signs" if self.synthetic else "images"
+        probe = f"; a dense probe gets {metrics['dense_accuracy']:.1%}"
         lines = [
             self.headline(),
-            f"  Accuracy  {self.accuracy:.1%} on {metrics['images_test']:.0f} unseen {data} (95% interval "
-            f"{metrics['accuracy_low']:.1%} to {metrics['accuracy_high']:.1%}); a dense probe gets "
-            f"{metrics['dense_accuracy']:.1%}",
+            *_accuracy_lines(metrics, f"{metrics['images_test']:.0f} unseen {data}", probe),
             f"  Concepts  {self.nec:.1f} per class, from {self.concepts} kept of "
             f"{metrics['concepts_proposed']:.0f} proposed",
             f"  Images    {images['train']} train, {images['val']} val, {images['test']} test, {images['skipped']} "
@@ -154,15 +171,18 @@ class AuditOutcome:
     findings: list[Finding]
     metrics: dict[str, float]
     report: Path
+    balanced_accuracy: float | None = field(init=False)
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "balanced_accuracy", self.metrics.get("balanced_accuracy"))
 
     def summary(self) -> str:
-        accuracy = "unknown, as the images have no labels"
+        accuracy = ["  Accuracy  unknown, as the images have no labels"]
         if self.accuracy is not None:
-            interval = f"{self.metrics['accuracy_low']:.1%} to {self.metrics['accuracy_high']:.1%}"
-            accuracy = f"{self.accuracy:.1%} on the {self.labelled} with a label (95% interval {interval})"
+            accuracy = _accuracy_lines(self.metrics, f"the {self.labelled} with a label")
         lines = [
             f"Audited {self.model} on {self.images} {'new' if self.new_data else 'test'} images.",
-            f"  Accuracy  {accuracy}",
+            *accuracy,
             f"  Report    {self.report}",
         ]
         return "\n".join([*lines, "", f"{self.verdict.headline}.", *finding_lines(self.findings)])

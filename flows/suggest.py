@@ -1,6 +1,7 @@
 """Suggest corrections for a version: chosen on its training images, and scored on its validation images."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 
 import numpy as np
@@ -58,18 +59,21 @@ def advise(shelf: Shelf, number: int, count: int) -> Advice:
     if not version.dataset:
         raise UserError(f"DVC's cache lacks the data of version {number}. Fetch it with: dvc fetch --all-commits")
     dataset, model = version.dataset.without_held_out(version.spent), version.bottleneck
-    (items, z, labels), (_, *scoring) = (_rows(shelf, version, dataset.split(name)) for name in ("train", "val"))
+    items, z, labels = _rows(shelf, version, dataset.split("train"))
+    held_out, held_z, held_labels = _rows(shelf, version, dataset.split("val"))
     (coef, intercept), classes = model.head(), model.classes
+    score = partial(suggestions.score, held_z, held_labels, coef, intercept, units=dataset.units(held_out))
     # A class that has a ban of its own gets no new weight, as that might be on a stand-in.
     barred = (coef == 0) & np.isin(classes, [e.label for e in version.edits if e.kind == "ban" and e.label])[:, None]
     listed, together = [], coef
-    for found in suggestions.suggest(z, labels, coef, intercept, count, barred):
+    class_weight = version.params.get("head.class_weight") or "none"
+    for found in suggestions.suggest(z, labels, coef, intercept, count, barred, class_weight):
         made, together = found.correction, found.correction.applied(together)
         names = classes[made.label], classes[made.predicted], model.concepts[made.concept]
         figures = float(z[found.row, made.concept]), made.change, found.confused, found.gain
-        scored = suggestions.score(scoring[0], scoring[1], coef, intercept, made.applied(coef))
+        scored = score(made.applied(coef))
         listed.append(
             Suggested(_file(shelf, version, items[found.row]), names[0], names[1], names[2], *figures, scored)
         )
-    overall = suggestions.score(scoring[0], scoring[1], coef, intercept, together) if listed else None
+    overall = score(together) if listed else None
     return Advice(number, len(items), listed, overall)

@@ -9,6 +9,7 @@ from cbmflow.audit.shortcuts import WATERMARK_TEXTS
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.encoders.text import clip_embeddings, unit
 from cbmflow.estimators.bottleneck import ConceptBottleneck
+from cbmflow.method import rarity
 from cbmflow.method.probe import fit_dense_probe
 from cbmflow.params import HeadParams
 from cbmflow.stores.workspace import Workspace
@@ -42,12 +43,16 @@ def embed_words(workspace: Workspace, teacher: EncoderSpec, zero_shot: File, cou
 
 
 @step("probe")
-def train_probe(workspace: Workspace, train: Split, val: Split, classes: list[str], backbone: str) -> File:
+def train_probe(
+    workspace: Workspace, train: Split, val: Split, classes: list[str], backbone: str, class_weight: str
+) -> File:
+    """It favours small classes as the model does, so that the two are compared fairly."""
     with (
         labelled_rows(workspace, train, backbone, classes) as fitting,
         labelled_rows(workspace, val, backbone, classes) as held_out,
     ):
-        return _store(workspace, Linear(*fit_dense_probe(fitting, held_out)))
+        coef, intercept = fit_dense_probe(fitting, held_out)
+    return _store(workspace, Linear(coef, rarity.lifted(intercept, fitting[1], class_weight)))
 
 
 @step("control", "Training a control")
@@ -70,7 +75,7 @@ def train_control(
             layer = read_layer(workspace, columns)
         else:
             layer = controls.blind_layer(fitting[0], columns, seed)
-        head = ConceptBottleneck(**params.model_dump()).fit_head(*fitting, layer, [], held_out).head_
+        head = ConceptBottleneck(**params.for_estimator()).fit_head(*fitting, layer, [], held_out).head_
     coef = (head.coef_ @ layer.weight).astype(np.float32)
     curve = np.array([(point.nec, point.accuracy) for point in head.curve_])
     return _store(workspace, Linear(coef, head.intercept_ - coef @ layer.centre, curve))

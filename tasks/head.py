@@ -83,7 +83,7 @@ def train_head(
     kept = [fate.concept for fate in filtered.read(workspace, FilteredConcepts).concepts if fate.kept]
     position = {name: j for j, name in enumerate(layer_concepts.read(workspace, list[str]))}
     concepts = read_layer(workspace, layer).select([position[c] for c in kept])
-    model = ConceptBottleneck(**params.model_dump())
+    model = ConceptBottleneck(**params.for_estimator())
     mask = np.array([np.isin(kept, barred.get(label, [])) for label in classes])
     with (
         labelled_rows(workspace, train, backbone.fingerprint, classes) as fitting,

@@ -177,7 +177,7 @@ def test_the_paired_interval_covers_the_true_lead():
 def test_calibration_agrees_with_scikit_learn():
     rng = np.random.default_rng(0)
     confidence = rng.uniform(0.3, 1, 2000)
-    found = measures.calibration(confidence, right := rng.random(2000) < confidence - 0.2)
+    found = measures.calibration(confidence, right := rng.random(2000) < confidence - 0.2, np.arange(2000))
     ours = [[b.accuracy.value for b in found.bins], [b.confidence for b in found.bins]]
     np.testing.assert_allclose(ours, calibration_curve(right, confidence, n_bins=10))
     assert found.error == pytest.approx(0.2, abs=0.03)
@@ -194,8 +194,10 @@ def test_calibration_agrees_with_scikit_learn():
 def test_findings_about_accuracy(answers, kinds):
     truth = list("a" * 170 + "bcd" * 10)
     right = np.array(truth) == list(answers)
-    rules = performance.rules(identity_model(), truth, list(answers))
-    found = performance.findings(measures.accuracy(right), rules, measures.calibration(np.full(200, 0.99), right))
+    rules = performance.rules(identity_model(), truth, list(answers), units := np.arange(200))
+    found = performance.findings(
+        measures.accuracy(right), rules, measures.calibration(np.full(200, 0.99), right, units)
+    )
     assert [finding.kind for finding in found] == kinds
 
 

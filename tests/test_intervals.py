@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from cbmflow.audit import measures
+from cbmflow.audit import classifier, drift, measures, suggestions
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.method.bottleneck import Bottleneck
 
 LAYOUTS = [[30], [30] * 2, [30] * 3, [30] * 10, [2, 3, 5, 8, 12, 20, 25, 30, 45, 150], [50] + [1] * 100]
 TRIALS = 400
@@ -50,6 +51,34 @@ def test_single_images_get_wilsons_interval(count, images):
     assert found == measures.accuracy(right)
     other = np.roll(right, 2)
     assert measures.lead(right, other, units) == measures.lead(right, other)
+
+
+@pytest.mark.parametrize("groups", [1, 3, 10])
+@pytest.mark.parametrize("correlation", [0.05, 0.2, 0.7])
+def test_other_groups_of_the_same_kind_are_no_drift(groups, correlation):
+    rng, units = np.random.default_rng(3), np.repeat(np.arange(groups), 30)
+    arrays = {"centre": np.zeros(8), "projection": np.eye(8), "coef": np.eye(2, 8), "intercept": np.zeros(2)}
+    model, covered = Bottleneck(["a", "b"], list("stuvwxyz"), arrays), []
+    for _ in range(100):
+        shared, own = rng.normal(size=(groups, 8)), rng.normal(size=(len(units), 8))
+        z = (correlation**0.5 * shared[units] + (1 - correlation) ** 0.5 * own).astype("f4")
+        covered.append(drift.shifts(model, z, np.inf, units=units)[0].assured <= 0)
+    assert np.mean(covered) >= 0.9
+    assert drift.shifts(model, z + 6 * np.eye(8, dtype="f4")[0], 1000, units=units)[0].low > 1
+
+
+def test_what_mends_one_group_is_no_sure_gain():
+    units, labels = np.repeat(np.arange(10), 30), np.ones(300, dtype=int)
+    model = np.where(units == 0, 1.0, 0)[:, None], labels, np.array([[2.0], [0]]), np.array([0, 1.0]), np.zeros((2, 1))
+    assert suggestions.score(*model).lead.low > 0 > suggestions.score(*model, units).lead.low
+
+
+def test_the_backbones_own_classifier_is_scored_by_group():
+    units, labels = np.repeat(np.arange(10), 30), np.arange(300) % 2
+    scores, answers = np.eye(2)[labels], np.where(units == 0, 1 - labels, labels)
+    found = classifier.compare(scores, labels, scores, answers, labels, 2, units)
+    assert found.agreement == measures.accuracy(units > 0, units)
+    assert found.accuracy.low < 0.8
 
 
 def item(path, group, label="a", split="test"):

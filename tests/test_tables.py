@@ -12,7 +12,7 @@ from hypothesis import strategies as st
 from cbmflow.audit import measures, slices
 from cbmflow.concepts.lists import read_file
 from cbmflow.concepts.names import check_meaningful, meaningless, words
-from cbmflow.data.dataset import Dataset
+from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.incoming import list_incoming, with_classes
 from cbmflow.data.names import read_names
 from cbmflow.data.sheets import read_sheet
@@ -235,17 +235,18 @@ def test_names_that_mean_nothing(listed):
 def test_accuracy_by_column():
     paths, right = [str(n) for n in range(120)], np.arange(120) % 8 > 0
     right[:20] = False
+    items = [Item(path=path, label="a", sha256=path, split="test", group=path) for path in paths]
     columns = {
         "site": {path: "ward" if n < 30 else ("Lab", "lab")[n % 2] for n, path in enumerate(paths)},
         "age": {path: f"{n + 1},5" for n, path in enumerate(paths)},
         "id": {path: f"x{path}" for path in paths},
     }
-    site, age, unique = found = slices.by_column(Dataset(images=[], skipped=[], columns=columns), paths, right)
+    site, age, unique = found = slices.by_column(Dataset(images=[], skipped=[], columns=columns), items, right)
     assert [(s.value, s.accuracy.right, s.accuracy.images) for s in site.slices] == [("ward", 9, 30), ("Lab", 79, 90)]
     assert [s.value for s in age.slices] == ["1,5 to 30,5", "31,5 to 60,5", "61,5 to 90,5", "91,5 to 120,5"]
     assert not unique.slices
     cameras = Dataset(images=[], skipped=[], columns={"camera": {path: str(int(path) % 16) for path in paths}})
-    assert [s.value for s in slices.by_column(cameras, paths, right)[0].slices[:2]] == ["0", "8"]
+    assert [s.value for s in slices.by_column(cameras, items, right)[0].slices[:2]] == ["0", "8"]
     assert ["'ward'" in finding.message for finding in slices.findings(found, measures.accuracy(right))] == [
         True,
         False,

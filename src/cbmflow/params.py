@@ -140,8 +140,17 @@ class HeadParams(Section):
     """The L1 share of the elastic net."""
     refit: bool = True
     """Prune, swap and refit; false keeps the elastic net's own weights, and may fall just short of `head.nec`."""
-    class_weight: Literal["balanced"] | None = None
-    """`balanced` makes every class count the same, whatever its size."""
+    class_weight: Literal["auto", "balanced", "none"] = "auto"
+    """`auto`, or nothing, [lifts a rare class](method.md#rare-classes); `balanced` weights the loss so that every class
+    counts the same; `none` does neither."""
+
+    @field_validator("class_weight", mode="before")
+    @classmethod
+    def _auto_if_empty(cls, value: Any) -> Any:
+        return "auto" if value is None else value
+
+    def for_estimator(self) -> dict[str, Any]:
+        return self.model_dump() | {"class_weight": None if self.class_weight == "none" else self.class_weight}
 
 
 class AuditParams(Section):

@@ -31,9 +31,16 @@ def _paired(outputs: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray
 
 
 def compare(
-    train: np.ndarray, labels: np.ndarray, test: np.ndarray, answers: np.ndarray, truth: np.ndarray, classes: int
+    train: np.ndarray,
+    labels: np.ndarray,
+    test: np.ndarray,
+    answers: np.ndarray,
+    truth: np.ndarray,
+    classes: int,
+    units: np.ndarray | None = None,
 ) -> OwnClassifier:
     """`train` and `test` are the classifier's scores. `answers` are the concept model's; a `truth` of -1 is none.
+    `units` are the test images', as for `measures.accuracy`.
 
     With an output for each class, they are taken in the order of the sorted class names, unless a pairing that is
     learned on half of `train` does better on the other half. Otherwise each goes to its commonest class in `train`.
@@ -50,5 +57,6 @@ def compare(
     else:
         how, meaning = "order", np.arange(classes)
     theirs, known = meaning[test.argmax(axis=1)], truth >= 0
-    accuracy = measures.accuracy((theirs == truth)[known]) if known.any() else None
-    return OwnClassifier(measures.accuracy(theirs == answers), accuracy, width, how)
+    units = np.arange(len(test)) if units is None else units
+    accuracy = measures.accuracy((theirs == truth)[known], units[known]) if known.any() else None
+    return OwnClassifier(measures.accuracy(theirs == answers, units), accuracy, width, how)

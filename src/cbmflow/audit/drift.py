@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 
 import numpy as np
+from scipy.stats import chi2
 from scipy.stats import t as student
 
 from cbmflow.audit.findings import Finding
@@ -32,23 +33,48 @@ class Shift:
         return max(self.low, -self.high)
 
 
-def shifts(bottleneck: Bottleneck, features: Matrix, trained_on: float, usual: np.ndarray | float = 0) -> list[Shift]:
+def shifts(
+    bottleneck: Bottleneck,
+    features: Matrix,
+    trained_on: float,
+    usual: np.ndarray | float = 0,
+    units: np.ndarray | None = None,
+) -> list[Shift]:
     """From the `usual` means, which `trained_on` images gave; the surest first.
 
-    Activations are standardised on the training images, so the means of all of those are 0.
+    Activations are standardised on the training images, so the means of all of those are 0. `units` is as for
+    `measures.accuracy`, and the training images are taken to come in groups like these.
     """
     count, powers = features.shape[0], np.zeros((2, len(bottleneck.concepts)))
     for rows in spans(count, 2048):
         z = bottleneck.transform(features[rows]).astype(np.float64)
         powers += z.sum(axis=0), (z**2).sum(axis=0)
     mean = powers[0] / count - usual
-    variance = (powers[1] / count - (powers[0] / count) ** 2).clip(min=0) / (count - 1) + 1 / trained_on
+    spread = (powers[1] / count - (powers[0] / count) ** 2).clip(min=0)
+    variance = spread / (count - 1) + 1 / trained_on
+    if units is not None and len(set(units)) < count:
+        variance += _from_groups(bottleneck, features, units, spread) * (1 / count + 1 / trained_on)
     margins = student.ppf(1 - 0.025 / len(mean), count - 1) * np.sqrt(variance)
     found = [
         Shift(name, value, value - margin, value + margin)
         for name, value, margin in zip(bottleneck.concepts, mean.tolist(), margins.tolist(), strict=True)
     ]
     return sorted(found, key=lambda shift: -shift.assured)[:_LISTED]
+
+
+def _from_groups(bottleneck: Bottleneck, features: Matrix, units: np.ndarray, spread: np.ndarray) -> np.ndarray:
+    """For each concept, the covariance of an image with all the others of its unit together.
+
+    Two images of a unit share the variance that is not found within units. Few units hide some of the whole variance,
+    so that is taken to be no less than the training images', which is 1. The part within is taken on the low side.
+    """
+    _, unit, sizes = np.unique(units, return_inverse=True, return_counts=True)
+    within = np.zeros(len(spread))
+    for rows in np.split(np.argsort(unit, kind="stable"), np.cumsum(sizes)[:-1]):
+        if len(rows) > 1:
+            within += (len(rows) - 1) * bottleneck.transform(features[rows[:2048]]).var(axis=0, ddof=1)
+    between = (np.maximum(spread, 1) - within / chi2.ppf(0.8, (sizes - 1).sum())).clip(min=0)
+    return between * (sizes * (sizes - 1)).sum() / len(units)
 
 
 def expected(tested: Mapping[str, Accuracy], sizes: Mapping[str, int]) -> tuple[float, float] | None:

@@ -24,6 +24,17 @@ class Accuracy:
 
 
 @dataclass(frozen=True)
+class BalancedAccuracy:
+    """The mean of the classes' accuracies, with its 95% interval."""
+
+    value: float
+    low: float
+    high: float
+    class_ratio: float
+    """The images of the largest class over those of the smallest. A class that has none takes no part."""
+
+
+@dataclass(frozen=True)
 class Lead:
     """How much more often one model is right than another on the same images."""
 
@@ -58,6 +69,24 @@ def accuracy(right: np.ndarray, units: np.ndarray | None = None) -> Accuracy:
     """`units` names each image's independent unit, as `Dataset.units` does. Without it, each is its own."""
     count, images = int(right.sum()), len(right)
     return Accuracy(count / images, *_wilson(count / images, images / design_effect(right, units)), count, images)
+
+
+def balanced_accuracy(right: np.ndarray, labels: np.ndarray, units: np.ndarray) -> BalancedAccuracy:
+    """Its interval spans two others, as each alone is too narrow somewhere.
+
+    One adds up the classes' own margins (Zou and Donner's MOVER), which fails if they have few images or share groups.
+    The other is Wilson's on all that the images are worth, which fails if a small class is far less sure than the rest.
+    """
+    members = [labels == label for label in np.unique(labels)]
+    shares = np.array([right[rows].mean() for rows in members])
+    sizes = np.array([rows.sum() for rows in members])
+    trials = sizes / [design_effect(right[rows], units[rows]) for rows in members]
+    value, ends = float(shares.mean()), np.array(list(map(_wilson, shares, trials)))
+    below, above = np.linalg.norm(ends - shares[:, None], axis=0) / len(members)
+    low, high = _wilson(value, min(len(members) ** 2 / (1 / trials).sum(), len(right) / design_effect(right, units)))
+    return BalancedAccuracy(
+        value, float(min(low, value - below)), float(max(high, value + above)), float(sizes.max() / sizes.min())
+    )
 
 
 def _wilson(share: float, trials: float) -> tuple[float, float]:
@@ -116,9 +145,10 @@ def confusions(truth: Sequence[str], predicted: Sequence[str]) -> list[Confusion
     return [Confusion(*pair, count) for pair, count in counts.most_common()]
 
 
-def calibration(confidence: np.ndarray, right: np.ndarray) -> Calibration:
+def calibration(confidence: np.ndarray, right: np.ndarray, units: np.ndarray) -> Calibration:
     places = np.minimum(confidence * _BINS, _BINS - 1).astype(int)
-    bins = [Bin(float(confidence[places == b].mean()), accuracy(right[places == b])) for b in np.unique(places)]
+    members = [places == place for place in np.unique(places)]
+    bins = [Bin(float(confidence[rows].mean()), accuracy(right[rows], units[rows])) for rows in members]
     error = sum(abs(b.confidence - b.accuracy.value) * b.accuracy.images for b in bins) / len(right)
     return Calibration(float(confidence.mean()), error, bins)
 

@@ -8,7 +8,7 @@ from statistics import fmean
 import numpy as np
 
 from cbmflow.audit import measures
-from cbmflow.audit.findings import Finding, quoted
+from cbmflow.audit.findings import Finding, counted, quoted
 from cbmflow.audit.measures import Accuracy
 from cbmflow.method.bottleneck import Bottleneck
 
@@ -16,6 +16,10 @@ _FEW_IMAGES = 100
 _FAR_BEHIND = 0.15
 _NEAR_CHANCE = 0.15
 _OVERCONFIDENT = 0.05
+LEAST_TESTED = 5
+"""Of a class's images, or groups of them. With fewer, even a perfect score hardly shows it right half of the time."""
+UNEVEN = 1.5
+"""From this ratio of the largest class to the smallest, a headline gives balanced accuracy."""
 
 
 @dataclass(frozen=True)
@@ -37,12 +41,12 @@ class Rule:
     """How many images it gave to it, labelled or not."""
 
 
-def rules(bottleneck: Bottleneck, labels: Sequence[str], predicted: Sequence[str]) -> list[Rule]:
+def rules(bottleneck: Bottleneck, labels: Sequence[str], predicted: Sequence[str], units: np.ndarray) -> list[Rule]:
     """An empty label is unknown."""
     truth, answers = np.array(labels), np.array(predicted)
 
     def among(rows: np.ndarray) -> Accuracy | None:
-        return measures.accuracy(truth[rows] == answers[rows]) if rows.any() else None
+        return measures.accuracy(truth[rows] == answers[rows], units[rows]) if rows.any() else None
 
     found = []
     for label, row, bias in zip(
@@ -59,6 +63,25 @@ def far_behind(scores: Mapping[str, Accuracy], overall: Accuracy) -> list[str]:
     """Those that are surely well under the whole, worst first."""
     behind = [name for name, score in scores.items() if score.high < overall.value - _FAR_BEHIND]
     return sorted(behind, key=lambda name: scores[name].high)
+
+
+def untested(classes: Sequence[str], labels: np.ndarray, units: np.ndarray) -> Iterator[Finding]:
+    """`labels` and `units` are those of the images tested."""
+    counts = {label: len(set(units[labels == label])) for label in classes}
+    if not (few := sorted((label for label in classes if counts[label] < LEAST_TESTED), key=counts.__getitem__)):
+        return
+    images, groups = int((labels == few[0]).sum()), counts[few[0]]
+    has = counted(images, "image", "images") if images else "no image"
+    if groups < images:
+        has += f" from {counted(groups, 'group or picture', 'groups or pictures')}"
+    yield Finding(
+        "untested_class",
+        "warning",
+        f"How well the model does on {quoted(few)} is unknown: '{few[0]}' was tested on {has}.",
+        f"Audit or train with more images of each, so that it is tested on {LEAST_TESTED} or more that are "
+        "independent of each other.",
+        few,
+    )
 
 
 def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.Calibration) -> Iterator[Finding]:
@@ -81,7 +104,7 @@ def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.C
             "warning",
             f"The model does far worse on {quoted(behind)} than overall. Of {worst.images} images of '{behind[0]}', it "
             f"gets {worst.right} right.",
-            "See what they are confused with, and add images of them. If they are small, set head.class_weight.",
+            "See what they are confused with, and add images of them.",
             behind,
         )
     if calibration.confidence > overall.high + _OVERCONFIDENT:

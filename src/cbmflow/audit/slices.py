@@ -12,7 +12,7 @@ from cbmflow.audit import measures
 from cbmflow.audit.findings import Finding, quoted
 from cbmflow.audit.measures import Accuracy
 from cbmflow.audit.performance import far_behind
-from cbmflow.data.dataset import Dataset
+from cbmflow.data.dataset import Dataset, Item
 
 _FEW_VALUES = 12
 _MOST_CODES = 40
@@ -39,16 +39,20 @@ class Column:
     unlisted: int
 
 
-def by_column(dataset: Dataset, paths: Sequence[str], right: np.ndarray) -> list[Column]:
-    """`right` says for each of `paths` whether the model's answer is."""
-    return [
-        _column(name, name == dataset.grouped_by, [values.get(path, "") for path in paths], right)
-        for name, values in dataset.columns.items()
-        if paths
-    ]
+def by_column(dataset: Dataset, items: Sequence[Item], right: np.ndarray) -> list[Column]:
+    """`right` says for each of `items` whether the model's answer is."""
+    if not items:
+        return []
+    # One group's accuracy is about more images of that group, so there only copies count as one.
+    units, pictures = dataset.units(items), np.array([item.group for item in items])
+    found = []
+    for name, values in dataset.columns.items():
+        groups, cells = name == dataset.grouped_by, [values.get(item.path, "") for item in items]
+        found.append(_column(name, groups, cells, right, pictures if groups else units))
+    return found
 
 
-def _column(name: str, groups: bool, values: list[str], right: np.ndarray) -> Column:
+def _column(name: str, groups: bool, values: list[str], right: np.ndarray, units: np.ndarray) -> Column:
     distinct = len({value.casefold() for value in values})
     # A few dozen numbers that recur are likelier to be cameras or sites than measurements.
     codes = groups or distinct <= max(_FEW_VALUES, min(_MOST_CODES, len(values) / 3))
@@ -59,7 +63,7 @@ def _column(name: str, groups: bool, values: list[str], right: np.ndarray) -> Co
     if len(rows) > max(_FEW_VALUES, 0.8 * len(values)):
         return Column(name, groups, distinct, False, [], distinct)
     largest = sorted(rows, key=lambda value: (-len(rows[value]), value))[:_LISTED]
-    slices = [Slice(value, measures.accuracy(right[rows[value]])) for value in largest]
+    slices = [Slice(value, measures.accuracy(right[rows[value]], units[rows[value]])) for value in largest]
     order = list(ranges.values())
     slices.sort(key=lambda s: order.index(s.value) if s.value in order else len(order) + s.accuracy.value)
     return Column(name, groups, distinct, bool(ranges), slices, len(rows) - len(slices))
@@ -83,15 +87,6 @@ def _ranges(values: list[str]) -> dict[str, str]:
     for value in sorted(numbers, key=lambda value: (numbers[value], value)):
         quarters[int(np.searchsorted(edges, numbers[value]))].append(value)
     return {v: f"{some[0]} to {some[-1]}" if some[1:] else v for some in quarters.values() for v in some}
-
-
-def not_checked(columns: Sequence[Column]) -> list[str]:
-    return [
-        f"How far accuracy would move with other groups: the test images have {column.distinct} value(s) of "
-        f"'{column.name}', and the intervals count images, so they are too narrow if a group's images fail together."
-        for column in columns
-        if column.groups
-    ]
 
 
 def findings(columns: Sequence[Column], overall: Accuracy) -> Iterator[Finding]:

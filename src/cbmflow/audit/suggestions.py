@@ -7,7 +7,7 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbmflow.audit import measures
-from cbmflow.method import editing
+from cbmflow.method import editing, rarity
 from cbmflow.method.editing import Correction
 
 _CONFUSIONS = 20
@@ -36,14 +36,27 @@ class Suggestion:
     """Fixed less broken, among those images. It is the best of many tries, so it promises too much."""
 
 
-def score(z: np.ndarray, labels: np.ndarray, coef: np.ndarray, intercept: np.ndarray, edited: np.ndarray) -> Score:
+def score(
+    z: np.ndarray,
+    labels: np.ndarray,
+    coef: np.ndarray,
+    intercept: np.ndarray,
+    edited: np.ndarray,
+    units: np.ndarray | None = None,
+) -> Score:
     before, after = ((z @ weights.T + intercept).argmax(axis=1) == labels for weights in (coef, edited))
-    counts = len(labels), int((after & ~before).sum()), int((before & ~after).sum())
-    return Score(*counts, measures.lead_of(*counts))
+    fixed, broken = int((after & ~before).sum()), int((before & ~after).sum())
+    return Score(len(labels), fixed, broken, measures.lead(after, before, units))
 
 
 def _best(
-    z: np.ndarray, labels: np.ndarray, logits: np.ndarray, label: int, predicted: int, barred: Collection[int]
+    z: np.ndarray,
+    labels: np.ndarray,
+    logits: np.ndarray,
+    label: int,
+    predicted: int,
+    barred: Collection[int],
+    weights: np.ndarray,
 ) -> Suggestion | None:
     answers = logits.argmax(axis=1)
     wrong = np.flatnonzero((labels == label) & (answers == predicted))
@@ -54,13 +67,13 @@ def _best(
     pair = np.isin(labels, (label, predicted))
     right_otherwise = ~pair & (logits[np.arange(len(labels)), labels] >= rest)
 
-    def gain(made: Correction) -> int:
+    def gains(made: Correction) -> np.ndarray:
         shift = made.change * z[:, made.concept]
         ours, theirs = logits[:, label] + shift, logits[:, predicted] - shift
         right = (labels == label) & (ours > np.maximum(theirs, rest))
         right |= (labels == predicted) & (theirs > np.maximum(ours, rest))
         right |= right_otherwise & (rest > np.maximum(ours, theirs))
-        return int(right.sum() - (answers == labels).sum())
+        return right.astype(int) - (answers == labels)
 
     # The concepts on which the mistakes differ most from the images that rightly get that answer.
     rightly = z[(labels == predicted) & (answers == predicted)]
@@ -72,7 +85,8 @@ def _best(
         made = {int(row): editing.correction(z[row], logits[row], label, concept) for row in rows}
         by_size = sorted(made, key=lambda row: abs(made[row].change))
         for row in by_size[:: max(1, len(by_size) // _PER_CONCEPT)]:
-            tries.append(Suggestion(row, made[row], len(wrong), gain(made[row])))
+            if (gained := gains(made[row])) @ weights[labels] > 0:
+                tries.append(Suggestion(row, made[row], len(wrong), int(gained.sum())))
     return max(tries, key=lambda tried: (tried.gain, -abs(tried.correction.change)), default=None)
 
 
@@ -83,19 +97,20 @@ def suggest(
     intercept: np.ndarray,
     count: int,
     barred: np.ndarray | None = None,
+    class_weight: str = "none",
 ) -> list[Suggestion]:
     """The best first, and no two with a class in common, so that each can be made with or without the others.
 
-    `barred` (K, M) marks the weights that must stay zero.
+    `barred` (K, M) marks the weights that must stay zero. A correction must also gain with the images weighted by the
+    model's `class_weight`, or it would take back what that gave to a rare class.
     """
-    logits = z @ coef.T + intercept
+    logits, weights = z @ coef.T + intercept, rarity.class_weights(labels, class_weight, len(coef))
+    barred = np.zeros(coef.shape, dtype=bool) if barred is None else barred
     confusions = Counter(
         pair for pair in zip(labels.tolist(), logits.argmax(axis=1).tolist(), strict=True) if len(set(pair)) > 1
     )
     found = [
-        _best(
-            z, labels, logits, *pair, [] if barred is None else np.flatnonzero(barred[list(pair)].any(axis=0)).tolist()
-        )
+        _best(z, labels, logits, *pair, np.flatnonzero(barred[list(pair)].any(axis=0)).tolist(), weights)
         for pair, _ in confusions.most_common(max(_CONFUSIONS, 4 * count))
     ]
     chosen: list[Suggestion] = []

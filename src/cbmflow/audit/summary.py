@@ -36,7 +36,7 @@ from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
 
 FORMAT = 2
-_MEASURED_ON_LABELS = ("low_accuracy", "weak_class", "overconfident", "split_leak")
+_MEASURED_ON_LABELS = ("low_accuracy", "weak_class", "untested_class", "overconfident", "split_leak")
 """Findings that only labelled images can confirm or clear."""
 
 
@@ -109,9 +109,12 @@ class Audit:
     findings: list[Finding]
     not_checked: list[str]
     accuracy: float | None
+    balanced_accuracy: float | None
     nec: float
     agreement: float
     test: Accuracy | None
+    balanced: measures.BalancedAccuracy | None
+    uneven: bool
     without_leaks: Accuracy | None
     baselines: list[controls.Baseline]
     own_classifier: OwnClassifier | None
@@ -134,9 +137,15 @@ class Audit:
 
     def metrics(self) -> dict[str, float]:
         scored = {}
-        if self.test and self.calibration:
+        if self.test and self.balanced and self.calibration:
             scored = {"accuracy": self.test.value, "accuracy_low": self.test.low, "accuracy_high": self.test.high}
-            scored["calibration_error"] = self.calibration.error
+            scored |= {
+                "balanced_accuracy": self.balanced.value,
+                "balanced_accuracy_low": self.balanced.low,
+                "balanced_accuracy_high": self.balanced.high,
+                "class_ratio": self.balanced.class_ratio,
+                "calibration_error": self.calibration.error,
+            }
         if self.own_classifier:
             scored["classifier_agreement"] = self.own_classifier.agreement.value
         severities = Counter(finding.severity for finding in self.findings)
@@ -175,19 +184,18 @@ def build_audit(
     groups = model.groups or []
     number = {label: k for k, label in enumerate(bottleneck.classes)}
     truth = np.array([number.get(item.label, -1) for item in test])
-    known, right = truth >= 0, answers == truth
+    known, right, units = truth >= 0, answers == truth, dataset.units(test)
     given, predicted = np.array([item.label for item in test]), np.array(bottleneck.classes)[answers]
 
     def accuracy(rows: np.ndarray) -> Accuracy | None:
-        return measures.accuracy(right[rows]) if rows.any() else None
+        return measures.accuracy(right[rows], units[rows]) if rows.any() else None
 
     baselines = []
     for name, rival in rivals.items():
         if len(rows := np.flatnonzero(known[: len(rival.classes)])):
             theirs = rival.classes[rows] == truth[rows]
-            baselines.append(
-                controls.Baseline(name, measures.accuracy(theirs), measures.lead(right[rows], theirs), rival.curve)
-            )
+            lead = measures.lead(right[rows], theirs, units[rows])
+            baselines.append(controls.Baseline(name, measures.accuracy(theirs, units[rows]), lead, rival.curve))
     shuffled = (np.flatnonzero(known) if known.any() else np.arange(len(test)))[: concepts.SHUFFLED_IMAGES]
     test_features = Subset(features, np.arange(len(items) - len(test), len(items)))
     importance, dependence = concepts.influence(
@@ -195,6 +203,7 @@ def build_audit(
     )
     leaked = {pair.image for pair in checks.copies.leaks if pair.image.split == "test"}
     overall, counts = accuracy(known), dataset.counts()
+    balanced = measures.balanced_accuracy(right[known], truth[known], units[known]) if overall else None
     measurable = arrival and len(test) >= drift.LEAST_IMAGES
     audit = Audit(
         format=FORMAT,
@@ -210,31 +219,45 @@ def build_audit(
         findings=[],
         not_checked=[],
         accuracy=overall.value if overall else None,
+        balanced_accuracy=balanced.value if balanced else None,
         nec=bottleneck.nec,
         agreement=fmean(fate.score for fate in model.fates if fate.kept),
         test=overall,
+        balanced=balanced,
+        uneven=bool(balanced and balanced.class_ratio >= performance.UNEVEN),
         without_leaks=accuracy(known & [item not in leaked for item in test]) if leaked else None,
         baselines=baselines,
         own_classifier=checks.classifier,
-        columns=slices.by_column(dataset, [item.path for item in test if item.label], right[known]),
+        columns=slices.by_column(dataset, [item for item in test if item.label], right[known]),
         confusions=measures.confusions(given[known].tolist(), predicted[known].tolist()),
-        calibration=measures.calibration(confidence[known], right[known]) if overall else None,
+        calibration=measures.calibration(confidence[known], right[known], units[known]) if overall else None,
         curve=model.training.curve,
-        rules=performance.rules(bottleneck, given.tolist(), predicted.tolist()),
+        rules=performance.rules(bottleneck, given.tolist(), predicted.tolist(), units),
         concepts=model.fates,
         groups=groups,
         profiles=concepts.profiles(bottleneck, groups, items, features),
-        importance=importance,
+        importance=_by_units(importance, units[shuffled]),
         dependence=dependence,
         examples=examples,
         shortcuts=checks.shortcuts,
         labels=checks.labels,
         copies=checks.copies,
-        drift=drift.shifts(bottleneck, test_features, counts["train"] or np.inf) if measurable else [],
+        drift=drift.shifts(bottleneck, test_features, counts["train"] or np.inf, units=units) if measurable else [],
         skipped=dataset.skipped,
     )
-    found = by_severity(_findings(audit, model, arrival, Counter(item.label for item in items), dataset.untaught))
+    found = list(_findings(audit, model, arrival, Counter(item.label for item in items), dataset.untaught))
+    if overall:
+        found += performance.untested(bottleneck.classes, given, units)
+    found = by_severity(found)
     return replace(audit, findings=found, verdict=verdict(found), not_checked=list(_not_checked(audit, model, arrival)))
+
+
+def _by_units(importance: list[Weight], units: np.ndarray) -> list[Weight]:
+    """With the margins that hold even if the images of a unit all move alike."""
+    wider = measures.design_effect(np.zeros(len(units)), units) ** 0.5 - 1
+    return [
+        replace(w, low=w.low - wider * (w.drop - w.low), high=w.high + wider * (w.high - w.drop)) for w in importance
+    ]
 
 
 def _findings(
@@ -324,7 +347,6 @@ def _not_checked(audit: Audit, model: Model, arrival: Arrival | None) -> Iterato
         yield "Whether the model was trained on any of these images: its training data is not at hand."
     if audit.new_data and not audit.drift:
         yield f"Drift: that takes {drift.LEAST_IMAGES} images."
-    yield from slices.not_checked(audit.columns)
     if not audit.examples:
         yield "LIME and occlusion: audit.examples is 0."
     yield "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background."

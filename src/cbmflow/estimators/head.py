@@ -15,13 +15,14 @@ from sklearn.utils.validation import check_is_fitted
 
 from cbmflow.estimators.inputs import as_labels, as_matrix, check_finite, describe_columns, finite_blocks, hold_out
 from cbmflow.matrices import Matrix, Subset
+from cbmflow.method import rarity
 from cbmflow.method.algebra import choose_device
 from cbmflow.method.examples import Examples
 from cbmflow.method.head import HeadSearch
 from cbmflow.method.layer import ConceptLayer
 from cbmflow.method.solver import Solution, Solver
 
-ClassWeight = Mapping[Any, float] | Literal["balanced"] | None
+ClassWeight = Mapping[Any, float] | Literal["auto", "balanced"] | None
 
 
 class SparseHead(ClassifierMixin, BaseEstimator):
@@ -37,7 +38,8 @@ class SparseHead(ClassifierMixin, BaseEstimator):
     lam : the penalty, in place of `nec`.
     refit : choose the weights by pruning and swaps (with `lam`, take its own), and fit them with only an L2 penalty.
         If false, the result is the elastic net's.
-    class_weight : ``"balanced"``, or a positive weight for each class.
+    class_weight : ``"balanced"``, or a positive weight for each class. ``"auto"``, the pipeline's default, weights no
+        row, and after the fit raises the intercept of each class that has under half the rows of the largest.
     tol : the duality gap to reach, as a share of the objective. The default is 1e-3, or 1e-7 for a small problem.
     max_iter : the most passes over the rows for any one solve. Stopping there gives a ConvergenceWarning.
 
@@ -108,7 +110,8 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         self.classes_, labels = np.unique(as_labels(y, rows.shape[0]), return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y holds one class. A classifier needs two or more.")
-        weights = compute_class_weight(self.class_weight, classes=self.classes_, y=self.classes_[labels])
+        in_loss = None if self.class_weight == "auto" else self.class_weight
+        weights = compute_class_weight(in_loss, classes=self.classes_, y=self.classes_[labels])
         if not (np.isfinite(weights) & (weights > 0)).all():
             raise ValueError("Every class weight must be above 0. To leave a class out, remove its rows.")
         device, (centre, varies) = choose_device(self.device), describe_columns(rows, "X")
@@ -138,6 +141,8 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             solution = Solver(whole).solve(solution.penalty, whole.evaluate(solution.theta), tol, self.max_iter)
             self.n_iter_ += whole.passes
         self._keep(solution, np.zeros(len(varies)) if layer else centre, tol)
+        if self.class_weight == "auto":
+            self.intercept_ = rarity.lifted(self.intercept_, labels, "auto")
         return self
 
     def _tol(self, examples: Examples) -> float:
