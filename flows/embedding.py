@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 
 from cbmflow.data.snapshot import ImageFiles
+from cbmflow.encoders.image import computes_as_named, reduced_precision
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes
 from cbmflow.logs import log
@@ -35,6 +36,20 @@ class Embedder:
         self.workspace, self.images, self.cluster = workspace, images, cluster
         self.done: set[str] = set()
         self.encoders: set[str] = set()
+
+    def computes(self, spec: EncoderSpec) -> bool:
+        """Whether this machine and every worker have the spec's precision."""
+        if not computes_as_named(spec):
+            return False
+        return not self.cluster or set(self.cluster.ask_workers(reduced_precision)) <= {spec.precision}
+
+    def can_embed(self, spec: EncoderSpec, hashes: Sequence[str]) -> bool:
+        """Whether these images can be had at the spec's precision. If all are stored, any machine will do."""
+        if spec.precision == "fp32":
+            return True
+        database = Database(self.workspace)
+        database.load_shards()
+        return not database.missing(spec.fingerprint, hashes) or self.computes(spec)
 
     def embed(self, spec: EncoderSpec, hashes: Sequence[str]) -> None:
         """Embed what the database lacks."""

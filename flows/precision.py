@@ -1,4 +1,4 @@
-"""Choose each encoder's precision on the user's own images, once for a workspace."""
+"""Choose each encoder's precision on the user's own images, and give it up where a machine lacks it."""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
@@ -7,14 +7,18 @@ import numpy as np
 
 from cbmflow.audit import fidelity
 from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.image import reduced_precision, shared_encoder
+from cbmflow.encoders.image import reduced_precision
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.flows.embedding import Embedder
+from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, Embedder
+from cbmflow.flows.examine import Subject
 from cbmflow.logs import log
+from cbmflow.method.layer import HELD_OUT_ROWS
+from cbmflow.model import folder_files, read_folder
 from cbmflow.stores.database import Database
 from cbmflow.stores.workspace import Frozen
 from cbmflow.tasks.cache import File
 from cbmflow.tasks.filter import read_texts
+from cbmflow.tasks.head import store_model
 
 JPEG_HEADROOM = 1.5
 LEAST_IMAGES = 100
@@ -34,9 +38,12 @@ class Precisions:
     dataset: Dataset
 
     def backbone(
-        self, spec: EncoderSpec, setting: str, teacher: EncoderSpec, texts: File
+        self, spec: EncoderSpec, setting: str, teacher: EncoderSpec, texts: File, corrected: Sequence[str] = ()
     ) -> tuple[EncoderSpec, list[str]]:
-        """The spec to use and, if its precision is reduced, the images that are embedded in fp32 as well."""
+        """The spec to use and, if its precision is reduced, the images that are embedded in fp32 as well.
+
+        `corrected` are images that have to be embedded besides those of the data.
+        """
         pilot = self.dataset.split("train")[:_PILOT]
         hashes = [item.sha256 for item in pilot]
 
@@ -55,6 +62,7 @@ class Precisions:
             return same >= fidelity.LEAST_SAME_DECISIONS, figures | {"same_pilot_decisions": same}
 
         spec, frozen = self._settle("backbone", spec, setting, check, hashes[:_COMPARED])
+        spec = self._within_reach("backbone", spec, [*(item.sha256 for item in self.dataset.images), *corrected])
         if spec.precision == "fp32":
             return spec, []
         compared = sorted({item.sha256 for item in self.dataset.split("train")} & set(frozen.compared))
@@ -96,7 +104,25 @@ class Precisions:
             lost = fidelity.agreement_lost(features, rough, true, self._texts(texts))
             return lost <= fidelity.MOST_AGREEMENT_LOST, {"agreement_lost": lost}
 
-        return self._settle("teacher", spec, setting, check, [])[0]
+        spec = self._settle("teacher", spec, setting, check, [])[0]
+        needed = _teacher_sample(self.dataset)
+        if spec.precision not in ("fp32", reduced_precision()):  # training may go on to any of its images
+            needed += [item.sha256 for item in self.dataset.split("train")]
+        return self._within_reach("teacher", spec, needed)
+
+    def _within_reach(self, role: str, spec: EncoderSpec, needed: Sequence[str]) -> EncoderSpec:
+        """A precision that cannot be had gives way to fp32 for good, which any later machine can compute and rebuild."""
+        if self.embedder.can_embed(spec, needed):
+            return spec
+        log.warning(
+            "This machine or a Dask worker cannot run %s in %s, so this workspace uses fp32 from now on.",
+            spec.name,
+            spec.precision,
+        )
+        key, workspace = self._key(role, spec), self.embedder.workspace
+        frozen = workspace.encoders()[key]
+        workspace.freeze(key, frozen.model_copy(update={"precision": "fp32", "compared": [], "on_trial": False}))
+        return replace(spec, precision="fp32")
 
     def _texts(self, texts: File) -> np.ndarray:
         return read_texts(self.embedder.workspace, texts)
@@ -117,16 +143,40 @@ class Precisions:
             elif setting == "fp32":
                 return replace(spec, jpeg_headroom=JPEG_HEADROOM), frozen
             elif self._can_tell() and (precision := reduced_precision()):
-                frozen = _tried(role, replace(spec, jpeg_headroom=JPEG_HEADROOM, precision=precision), check, compared)
+                reduced = replace(spec, jpeg_headroom=JPEG_HEADROOM, precision=precision)
+                if self.embedder.computes(reduced):
+                    frozen = _tried(role, reduced, check, compared)
             workspace.freeze(key, frozen)
         precision = "fp32" if setting == "fp32" else frozen.precision
         return replace(spec, precision=precision, jpeg_headroom=frozen.jpeg_headroom), frozen
 
 
+def _teacher_sample(dataset: Dataset) -> list[str]:
+    """What a teacher that is not the backbone sees in any training and audit."""
+    counts = {"train": FIRST_TEACHER_IMAGES, "val": HELD_OUT_ROWS, "test": FIRST_TEACHER_IMAGES}
+    return [item.sha256 for split, count in counts.items() for item in dataset.split(split)[:count]]
+
+
+def as_run_here(embedder: Embedder, subject: Subject, dataset: Dataset) -> Subject:
+    """A trained model for an audit of `dataset`: in fp32, as it predicts here, if its own precision cannot be had."""
+    workspace, model, backbone, teacher = embedder.workspace, subject.model, subject.backbone, subject.teacher
+    if not embedder.can_embed(backbone, [item.sha256 for item in dataset.images]):
+        log.info(
+            "This machine or a Dask worker cannot run the model in %s, so it is audited in fp32.", backbone.precision
+        )
+        backbone, bottleneck = replace(backbone, precision="fp32"), read_folder(workspace.root / model.folder)[1]
+        contents = {name: file.at(workspace).read_bytes() for name, file in model.files.items()}
+        model = store_model(workspace, contents | folder_files(backbone, bottleneck))
+        model = model.model_copy(update={"model_id": subject.model.model_id})
+    if teacher.fingerprint == subject.backbone.fingerprint:
+        teacher = replace(teacher, precision=backbone.precision)
+    elif not embedder.can_embed(teacher, _teacher_sample(dataset)):
+        teacher = replace(teacher, precision="fp32")
+    return replace(subject, model=model, backbone=backbone, teacher=teacher)
+
+
 def _tried(role: str, reduced: EncoderSpec, check: Check, compared: list[str]) -> Frozen:
     frozen = Frozen(model=reduced.name, jpeg_headroom=reduced.jpeg_headroom)
-    if shared_encoder(reduced).runtime().precision != reduced.precision:
-        return frozen
     passed, figures = check(reduced, replace(reduced, precision="fp32"))
     figures = {name: round(value, 4) for name, value in figures.items()}
     shown = ", ".join(f"{name.replace('_', ' ')} {value}" for name, value in figures.items())

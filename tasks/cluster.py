@@ -132,6 +132,10 @@ class Cluster:
     def threads(self) -> int:
         return sum(self._connected().client.nthreads().values())
 
+    def ask_workers(self, function: Callable[[], R]) -> list[R]:
+        """Each worker's answer. The function must be quick, as a worker does nothing else meanwhile."""
+        return list(self._connected().client.run(function).values())
+
     def call(self, name: str, function: Callable[..., R], *arguments: Any) -> R:
         """Run a library function as a Prefect task on a worker. Dask runs it again elsewhere if that worker dies."""
         parameters = {"expected": _installed(), "function": function, "arguments": arguments, "backbone": None}

@@ -6,8 +6,9 @@ import numpy as np
 from pydantic import BaseModel
 
 from cbmflow.data.snapshot import ImageFiles
-from cbmflow.encoders.image import shared_encoder
+from cbmflow.encoders.image import Encoder, computes_as_named, shared_encoder
 from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.errors import CbmflowError
 from cbmflow.files import sha256
 from cbmflow.stores.database import shard_bytes
 from cbmflow.stores.workspace import Workspace
@@ -28,7 +29,7 @@ def embed_shard(workspace: Workspace, spec: EncoderSpec, hashes: list[str], pend
 
     `pending` counts the images of this shard and the later ones.
     """
-    encoder = shared_encoder(spec)
+    encoder = _true_encoder(spec)
     encoder.expect(pending)
     deadline = time.monotonic() + SHARD_SECONDS
     batches = []
@@ -44,11 +45,28 @@ def embed_on_cluster(
     workspace: Workspace, spec: EncoderSpec, hashes: list[str], images: ImageFiles, cluster: Cluster
 ) -> Shard:
     contents = [path.read_bytes() for path in map(images.file, hashes)]
-    return _set_aside(workspace, spec, hashes, cluster.call("embed-on-worker", embed_contents, spec, contents))
+    vectors = cluster.call("embed-on-worker", _embed_if_able, spec, contents)
+    if vectors is None:  # the worker may have joined after the precision was chosen
+        vectors = _embed_contents(spec, contents)
+    return _set_aside(workspace, spec, hashes, vectors)
 
 
-def embed_contents(spec: EncoderSpec, contents: list[bytes]) -> np.ndarray:
-    return np.concatenate(list(shared_encoder(spec).embed_all(contents)))
+def _embed_if_able(spec: EncoderSpec, contents: list[bytes]) -> np.ndarray | None:
+    return _embed_contents(spec, contents) if computes_as_named(spec) else None
+
+
+def _embed_contents(spec: EncoderSpec, contents: list[bytes]) -> np.ndarray:
+    return np.concatenate(list(_true_encoder(spec).embed_all(contents)))
+
+
+def _true_encoder(spec: EncoderSpec) -> Encoder:
+    """What is stored under a fingerprint must have been computed at its precision."""
+    if not computes_as_named(spec):
+        raise CbmflowError(
+            f"This machine cannot run {spec.name} in {spec.precision}. Set backbone.precision and teacher.precision "
+            "to fp32."
+        )
+    return shared_encoder(spec)
 
 
 def _set_aside(workspace: Workspace, spec: EncoderSpec, hashes: list[str], vectors: np.ndarray) -> Shard:

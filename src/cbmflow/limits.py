@@ -5,6 +5,8 @@ from pathlib import Path
 from cbmflow.errors import UserError
 
 PIXELS = 250_000_000
+PIXELS_IN_FLIGHT = 90_000_000
+"""Of the images that one process holds decoded for its encoders. One that is larger is decoded alone."""
 ELONGATION = 500
 """An image's long side over its short one. A backbone scales the short side up, and the long one with it."""
 IMAGE_BYTES = 512 * 2**20

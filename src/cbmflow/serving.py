@@ -7,10 +7,11 @@ import json
 from collections.abc import Callable
 from dataclasses import asdict
 from importlib import metadata
+from itertools import islice
 from typing import Any
 
+import numpy as np
 import pandas as pd
-from PIL import Image
 from starlette.applications import Starlette
 from starlette.concurrency import run_in_threadpool
 from starlette.middleware import Middleware
@@ -78,15 +79,18 @@ def _predictions(kind: str, body: bytes, current: Current) -> list[dict[str, Any
         raise UserError(f"The request is not valid {kind}. {_EXAMPLE}") from None
     version, model = current()
 
-    def image(number: int, cell: str) -> Image.Image:
+    def view(number: int, cell: str) -> np.ndarray:
         try:
-            return model.encoder.open(base64.b64decode("".join(cell.split()), validate=True))
+            return model.encoder.view(base64.b64decode("".join(cell.split()), validate=True))
         except (binascii.Error, ValueError):
             raise UserError(f"Image {number} is not base64. {_EXAMPLE}") from None
         except UnreadableImage as error:
             raise UnreadableImage(f"image {number}", error.reason, error.fix) from None
 
-    decisions = model.decide((image(number, cell) for number, cell in enumerate(cells, 1)), top)
+    # One image after another, so that a request holds one at full size, and takes turns with the others.
+    views, decisions = (view(number, cell) for number, cell in enumerate(cells, 1)), []
+    while batch := list(islice(views, model.encoder.runtime().batch_size)):
+        decisions += model.bottleneck.decide(model.encoder.embed(batch), top)
     return [{**asdict(decision), "version": version} for decision in decisions]
 
 

@@ -2,7 +2,7 @@
 
 import io
 import warnings
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -33,6 +33,8 @@ pillow_heif.register_heif_opener()
 # Pillow warns from its limit and refuses from twice that, which is less than some phones take.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, limits.PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+# A large image in one block goes back to the system when it is freed. Of smaller blocks, each thread keeps its own.
+Image.core.set_block_size(2**30)
 
 
 class UnreadableImage(UserError):
@@ -41,15 +43,29 @@ class UnreadableImage(UserError):
         self.reason, self.fix = reason, fix
 
 
-def decode(source: ImageSource, least_side: float = 0) -> Image.Image:
+def decode(
+    source: ImageSource, least_side: float = 0, make_room: Callable[[int, int], object] | None = None
+) -> Image.Image:
     """Return the sRGB image that a viewer shows: upright, 16 bits scaled to 8, transparency over white.
 
     Given `least_side`, a JPEG file is decoded at a half, a quarter or an eighth of its size, if it stays that large.
+    `make_room` is called before any pixel is decoded, with the width and height that the decoder will hold.
     """
     with _opened(source) as image:
-        if least_side and image is not source:
+        whole = image.size
+        # Only a JPEG's draft reads all of the file. A HEIC's is its thumbnail, which says nothing of the image.
+        if least_side and image is not source and image.format in ("JPEG", "MPO"):
             image.draft(None, (round(least_side),) * 2)
+        if make_room:
+            make_room(*(whole if image.info.get("progressive") else image.size))
         return _as_shown(image)
+
+
+def has_thumbnail(source: ImageSource) -> bool:
+    """Whether it is a HEIC file with a thumbnail, which decoding once took in place of the image."""
+    with suppress(UnreadableImage), _opened(source) as image:
+        return image.format == "HEIF" and bool(image.info.get("thumbnails"))
+    return False
 
 
 def was_misread(path: Path) -> bool:

@@ -20,6 +20,8 @@ Steps = list[dict[str, Any]]
 
 _ARITHMETIC = {name: getattr(operator, name) for name in ("getitem", "add", "sub", "mul", "floordiv", "mod", "neg")}
 _NAMED = (torch.dtype, torch.layout, torch.memory_format)
+# A recording drops a `contiguous()` that had nothing to do, though another device may lay the tensor out otherwise.
+_ANY_LAYOUT = {"aten.view.default": "aten.reshape.default", "aten.view_as.default": "aten.reshape_as.default"}
 
 
 class Untraceable(Exception):
@@ -30,7 +32,7 @@ class Untraceable(Exception):
 def _operation(name: str) -> Callable[..., Any]:
     if name in _ARITHMETIC:
         return _ARITHMETIC[name]
-    space, _, rest = name.partition(".")
+    space, _, rest = _ANY_LAYOUT.get(name, name).partition(".")
     op = getattr(getattr(torch.ops.aten, rest.partition(".")[0], None), rest.partition(".")[2], None)
     if space != "aten" or not isinstance(op, torch._ops.OpOverload) or "filename" in str(op._schema):
         raise Untraceable(f"it uses {name}, which is not one of PyTorch's tensor operations")

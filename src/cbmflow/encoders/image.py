@@ -5,6 +5,7 @@ import threading
 from collections import deque
 from collections.abc import Iterable, Iterator, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from contextlib import ExitStack
 from itertools import islice
 from typing import Any
 
@@ -12,7 +13,8 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cbmflow import hub
+from cbmflow import hub, limits
+from cbmflow.data.budget import PixelBudget
 from cbmflow.data.decode import ImageSource, decode
 from cbmflow.encoders import cpu
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
@@ -26,6 +28,7 @@ _LONE_CALLS = 2
 _QUEUED_PIXELS = 4_000_000
 """Larger images do not wait their turn decoded, as two batches of them could fill the memory."""
 _DECODERS = min(8, os.cpu_count() or 1)
+_in_flight = PixelBudget(limits.PIXELS_IN_FLIGHT)
 
 
 def reduced_precision(device: str | None = None) -> str | None:
@@ -50,8 +53,11 @@ class _Features(torch.nn.Module):
         self.network = network
 
     def forward(self, pixels: torch.Tensor) -> torch.Tensor:
-        features = self.network(pixels)
-        return features[0] if isinstance(features, tuple) else features
+        # Views lie with their channels last, and a network's `view` counts on the layout that it was trained with.
+        features = self.network(pixels.contiguous())
+        if isinstance(features, tuple):
+            features = features[0]
+        return features[None] if features.ndim == 1 else features  # `squeeze` takes a batch of one away too
 
 
 class Encoder(torch.nn.Module):
@@ -71,6 +77,7 @@ class Encoder(torch.nn.Module):
         *self._geometry, _to_tensor, normalise = transform.transforms
         self.standardise = _Standardise(normalise.mean, normalise.std)
         self._trial = self._crop(Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB"))
+        self._least_side = spec.jpeg_headroom * max(self._trial.shape)
         self._runtimes: dict[torch.device, cpu.CpuRuntime | TorchRuntime] = {}
         self._single: cpu.CpuRuntime | None = None
         self._lone_calls = 0
@@ -119,11 +126,18 @@ class Encoder(torch.nn.Module):
 
     def open(self, source: ImageSource) -> Image.Image:
         """Decode an image, a large JPEG only as far as the network needs."""
-        return decode(source, least_side=self.spec.jpeg_headroom * max(self._trial.shape))
+        return decode(source, self._least_side)
 
     def view(self, source: ImageSource) -> np.ndarray:
-        """(height, width, 3) bytes."""
-        return self._crop(self.open(source))
+        """(height, width, 3) bytes. A large image waits until this process has room for its pixels."""
+        with ExitStack() as held:
+
+            def make_room(width: int, height: int) -> None:
+                # Resizing makes a thin strip far larger than it was.
+                resized = max(self._trial.shape) ** 2 * max(width, height) // min(width, height)
+                held.enter_context(_in_flight.room_for(max(width * height, resized)))
+
+            return self._crop(decode(source, self._least_side, make_room))
 
     def _crop(self, image: Image.Image) -> np.ndarray:
         for step in self._geometry:
@@ -187,6 +201,13 @@ def shared_encoder(spec: EncoderSpec) -> Encoder:
             encoder.runtime()
             _encoders[spec.fingerprint] = encoder
     return _encoders[spec.fingerprint]
+
+
+def computes_as_named(spec: EncoderSpec) -> bool:
+    """Whether this machine runs the encoder at its spec's precision. Only trying tells that the network converts."""
+    if spec.precision == "fp32":
+        return True
+    return spec.precision == reduced_precision() and shared_encoder(spec).runtime().precision == spec.precision
 
 
 _parts: dict[str, tuple[torch.nn.Module, Any]] = {}

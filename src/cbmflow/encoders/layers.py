@@ -66,7 +66,7 @@ class Tapped(torch.nn.Module):
         return read(self.network, self.place.layer, self.place.before, pixels, self._pooled)
 
     def _pooled(self, values: torch.Tensor) -> torch.Tensor:
-        if values.ndim == 2:
+        if values.ndim <= 2:
             return values.clone()
         place = self.place
         values = values.movedim((place.images, place.channels), (0, 1)).flatten(2)

@@ -9,10 +9,17 @@ import torch
 from cbmflow.errors import CbmflowError
 from cbmflow.logs import log
 
+_MPS_SHORTAGES = ("MPS backend out of memory", "Invalid buffer size")
+
 
 def exact_convolutions() -> AbstractContextManager[None]:
     """cuDNN otherwise rounds them to TF32, and chooses among methods that differ in their results."""
     return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+
+
+def _is_out_of_memory(error: RuntimeError) -> bool:
+    """MPS has no class of error for it, and other words for a single tensor that is too large."""
+    return isinstance(error, torch.OutOfMemoryError) or str(error).startswith(_MPS_SHORTAGES)
 
 
 class TorchRuntime:
@@ -37,12 +44,14 @@ class TorchRuntime:
             try:
                 batches.append(self._run(some))
                 done += len(some)
-            except torch.OutOfMemoryError:
+            except RuntimeError as error:
+                if not _is_out_of_memory(error):
+                    raise
                 if len(some) == 1:
-                    raise CbmflowError(
-                        "The GPU has no memory for even one image. Free some, or use the CPU by setting "
-                        "CUDA_VISIBLE_DEVICES to nothing."
-                    ) from None
+                    other = "choose a smaller backbone"
+                    if self._device.type == "cuda":
+                        other = "use the CPU by setting CUDA_VISIBLE_DEVICES to nothing"
+                    raise CbmflowError(f"The GPU has no memory for even one image. Free some, or {other}.") from None
                 self.batch_size = len(some) // 2
         return np.concatenate(batches)
 
