@@ -104,6 +104,7 @@ def examine(
         items, watched = searched(embedder, dataset, subject.backbone, subject.teacher)
     shortcuts = checks.check_shortcuts(workspace, model, items, new, watched, embedder.images)
     judge = subject.baselines.get("dense", model) if new else None
+    exact = workspace.params_file().params().data.copies == "exact"
     evidence = Evidence(
         predictions=predictions,
         baselines=subject.baselines,
@@ -111,7 +112,7 @@ def examine(
         zero_shot_images=len(sampled) * (labelled and 2 * len(meaningless(subject.classes)) <= len(subject.classes)),
         shortcuts=shortcuts,
         labels=checks.check_labels(workspace, manifest, new, subject.classes, backbone, judge),
-        copies=checks.check_copies(workspace, manifest, new, backbone),
+        copies=checks.check_copies(workspace, manifest, new, backbone, exact, embedder.images),
         classifier=_own_classifier(embedder, subject, train, rows),
         examples=_examples(embedder, model, rows, params, seed),
     )

@@ -7,11 +7,12 @@ from pathlib import Path
 from cbmflow import files
 from cbmflow.concepts.filters import FILTERS, Fate, FilteredConcepts, stems_of
 from cbmflow.data.decode import decode
+from cbmflow.data.details import Details
+from cbmflow.data.groups import group_copies
 from cbmflow.data.ledger import Ledger
-from cbmflow.data.likeness import look_alikes, signature
+from cbmflow.data.likeness import THUMBNAIL_FROM, signature
 from cbmflow.data.listing import printable
 from cbmflow.data.sheets import tidied
-from cbmflow.data.snapshot import THUMBNAIL_FROM
 from cbmflow.edits import NUISANCES, Act, Edit, in_force
 from cbmflow.errors import UserError, among
 from cbmflow.model import read_folder
@@ -70,13 +71,12 @@ def _check_against(edit: Edit, others: list[Edit]) -> None:
 
 
 def _copy_of(workspace: Workspace, image: Path, sha256: str) -> str | None:
-    path = workspace.root / LEDGER
-    known = Ledger.from_bytes(path.read_bytes()).entries if path.exists() else {}
-    if sha256 in known or workspace.params_file().params().data.copies == "exact":
+    ledger, similar = Ledger.read(workspace.root / LEDGER), workspace.params_file().params().data.copies == "similar"
+    if sha256 in ledger.entries:
         return None
-    signatures = [*(entry.signature for entry in known.values()), signature(decode(image, THUMBNAIL_FROM))]
-    nearest = min(look_alikes(signatures, [len(known)]), key=lambda match: match[2], default=None)
-    return list(known)[nearest[1]] if nearest else None
+    details = Details(workspace.cache, lambda wanted: image if wanted == sha256 else workspace.snapshot.file(wanted))
+    origins = group_copies({sha256: signature(decode(image, THUMBNAIL_FROM))}, ledger, details, similar)[1]
+    return origins.get(sha256)
 
 
 def changes(workspace: Workspace, wishes: Wishes, folder: Path) -> list[Edit]:

@@ -10,13 +10,17 @@ from cbmflow.audit import classifier, copies, labels, shortcuts
 from cbmflow.audit.summary import examined
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.decode import decode
+from cbmflow.data.details import Details
+from cbmflow.data.groups import group_copies
+from cbmflow.data.ledger import Ledger
+from cbmflow.data.likeness import THUMBNAIL_FROM, signature
 from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.files import json_bytes
 from cbmflow.matrices import UnitRows, spans
 from cbmflow.model import read_applied, read_folder
 from cbmflow.stores.database import Database
-from cbmflow.stores.workspace import Workspace
+from cbmflow.stores.workspace import LEDGER, Workspace
 from cbmflow.tasks.baselines import read_linear
 from cbmflow.tasks.cache import File, step
 from cbmflow.tasks.cases import Prediction
@@ -102,8 +106,18 @@ def check_classifier(workspace: Workspace, scores: str, classes: list[str], trai
 
 
 @step("copies")
-def check_copies(workspace: Workspace, manifest: File, new: bool, backbone: str) -> File:
-    items = examined(manifest.read(workspace, Dataset), new=False)
+def check_copies(
+    workspace: Workspace, manifest: File, new: bool, backbone: str, exact: bool, images: ImageFiles
+) -> File:
+    """The images are grouped again, as the manifest may be that of a model trained under another setting."""
+    items, known = examined(manifest.read(workspace, Dataset), new=False), Ledger.read(workspace.root / LEDGER).entries
+
+    def signature_of(sha256: str) -> bytes:
+        return known[sha256].signature if sha256 in known else signature(decode(images.file(sha256), THUMBNAIL_FROM))
+
+    signatures = {item.sha256: signature_of(item.sha256) for item in items}
+    group_of = group_copies(signatures, Ledger(), Details(workspace.cache, images.file), not exact)[0]
     with Database(workspace).matrix(backbone, [item.sha256 for item in items]) as features:
-        found = copies.check_copies(items, features, ["test"] if new else ["test", "val"])
+        held_out = ["test"] if new else ["test", "val"]
+        found = copies.check_copies(items, features, held_out, group_of, signatures, exact)
     return File.store(workspace, "copies.json", json_bytes(found))

@@ -3,12 +3,14 @@
 from pydantic import BaseModel
 
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.details import Details
+from cbmflow.data.groups import group_copies
 from cbmflow.data.incoming import with_classes
 from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.listing import SPLITS, Listing
 from cbmflow.data.snapshot import READ_ERROR, Snapshot, check_readable
-from cbmflow.data.splits import assign, group_copies
+from cbmflow.data.splits import assign
 from cbmflow.errors import UserError
 from cbmflow.files import file_sha256, json_bytes
 from cbmflow.logs import log
@@ -49,10 +51,15 @@ def ingest(workspace: Workspace, listing: Listing, params: DataParams, seed: int
         seen, skipped = snapshot.take(listing, ledger, bar.update, known)
     known.save()
     check_readable(listing, seen, skipped, params.max_skipped)
-    before = ledger.entries
-    items, ledger = assign(seen, ledger, params, seed)
+    before, details = ledger.entries, Details(workspace.cache, snapshot.file)
+    items, ledger = assign(seen, ledger, params, seed, details)
+    details.save()
     if moved := sum(entry.split != ledger.entries[sha256].split for sha256, entry in before.items()):
-        log.warning("Your splits or groups move %d image(s) to another split than earlier versions had them in.", moved)
+        log.warning(
+            "Your splits or groups, or a change in which images count as copies, move %d image(s) to another split "
+            "than earlier versions had them in.",
+            moved,
+        )
     dataset = Dataset(
         synthetic=params.path is None,
         images=items,
@@ -109,13 +116,13 @@ def take_in(
 
     A copy of an image in the ledger joins that image's group. The ledger is only read.
     """
-    path = workspace.root / LEDGER
-    ledger = Ledger.from_bytes(path.read_bytes()) if path.exists() else Ledger()
+    ledger = Ledger.read(workspace.root / LEDGER)
     listing.files, unknown = with_classes(listing, classes, workspace.class_names(params))
     with progress("hashed", len(listing.files), "files") as bar:
         seen, skipped = copies.take(listing, ledger, bar.update)
     if not seen:
         raise UserError(f"Found no readable image ({skipped[0].path}: {skipped[0].reason}). Give JPEG or PNG files.")
-    group_of = group_copies(seen, ledger, params.copies == "similar")[0]
+    details = Details(workspace.cache, copies.file, workspace.snapshot.file)
+    group_of = group_copies({i.sha256: i.signature for i in seen}, ledger, details, params.copies == "similar")[0]
     items = [Item(path=i.path, label=i.label, sha256=i.sha256, split="test", group=group_of[i.sha256]) for i in seen]
     return Dataset(images=items, skipped=skipped, columns=listing.columns), unknown

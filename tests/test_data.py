@@ -2,16 +2,12 @@ import tarfile
 from collections import Counter
 
 import needs
-import numpy as np
 import pytest
-from conftest import saved
-from PIL import Image
 
-from cbmflow.data.decode import decode
+from cbmflow.data.details import Details
 from cbmflow.data.folders import scan
 from cbmflow.data.ledger import Ledger
-from cbmflow.data.likeness import look_alikes, signature
-from cbmflow.data.sample import SIGNS, draw_sample, draw_scene
+from cbmflow.data.sample import SIGNS, draw_sample
 from cbmflow.data.snapshot import Snapshot, check_readable
 from cbmflow.data.splits import assign
 from cbmflow.errors import UserError
@@ -91,22 +87,12 @@ def test_ambiguous_layouts_are_refused(tmp_path, folders, message):
         scan(tmp_path)
 
 
-def test_copies_are_recognised_and_distinct_pictures_are_not():
-    scenes = [draw_scene(SIGNS["stop sign"], np.random.default_rng(n)) for n in range(30)]
-    copies = [decode(saved(scene.resize((160, 160)), "JPEG", quality=60)) for scene in scenes]
-    flat = [Image.new("RGB", (32, 32), (n, 0, 0)) for n in range(5)]
-    marked = scenes[0].copy()
-    marked.paste("white", (8, 8, 20, 20))
-    signatures = [signature(image) for image in [*scenes, *copies, *flat, marked]]
-    pairs = {(a, b) for a, b, _ in look_alikes(signatures, list(range(len(signatures)))) if a < b}
-    assert pairs == {(n, n + 30) for n in range(30)}
-
-
 def test_real_photos_are_split_with_their_copies_together(tmp_path):
     with tarfile.open(needs.shared("flowers.tar")) as archive:
         archive.extractall(tmp_path, filter="data")
-    seen, skipped = Snapshot(tmp_path / "snapshot").take(scan(tmp_path / "flowers"), Ledger(), lambda: None)
-    items, _ = assign(seen, Ledger(), DataParams(), 0)
+    snapshot = Snapshot(tmp_path / "snapshot")
+    seen, skipped = snapshot.take(scan(tmp_path / "flowers"), Ledger(), lambda: None)
+    items, _ = assign(seen, Ledger(), DataParams(), 0, Details(None, snapshot.file))
     groups = {item.group for item in items}
     assert (len(items), skipped) == (2250, [])
     assert 2240 < len(groups) < 2250

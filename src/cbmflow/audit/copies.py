@@ -1,7 +1,7 @@
 """Pictures that lie in more than one split, or under more than one label."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -10,12 +10,15 @@ import torch
 
 from cbmflow.audit.findings import Finding, counted, quoted
 from cbmflow.data.dataset import Item
+from cbmflow.data.likeness import Signatures
 from cbmflow.data.listing import SPLITS
 from cbmflow.matrices import Matrix, spans
 from cbmflow.method.algebra import product, read
 
 _LEAST_COSINE = 0.96
 _CLOSER_THAN_USUAL = 0.2
+_NEIGHBOURS = 8
+_FRAMES_OF_A_VIEW = 3
 _CRITICAL_SHARE = 0.05
 _NOTABLE_SHARE = 0.01
 
@@ -34,6 +37,8 @@ class CopyCheck:
     """One for each held-out image that an earlier split, in `other`, has too."""
     clashes: list[Pair]
     """One for each picture with several labels."""
+    exact: bool = False
+    """Whether only equal files were looked for."""
 
 
 def _pair(image: Item, other: Item) -> Pair:
@@ -41,49 +46,87 @@ def _pair(image: Item, other: Item) -> Pair:
 
 
 def _nearest(features: Matrix, rows: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `rows`, the nearest of `among`, and the cosines (n, 2) to the nearest two, less the mean."""
+    """For each of `rows`, the nearest few of `among`, nearest first, and the cosines to them, less the mean."""
     cpu, centre = torch.device("cpu"), torch.tensor(features[among[:: -(-len(among) // 4096)]].mean(axis=0))
 
     def unit(numbers: np.ndarray) -> torch.Tensor:
         return torch.nn.functional.normalize(read(features, numbers, cpu) - centre)
 
-    cosines, places = torch.full((len(rows), 2), -1.0), torch.zeros(len(rows), dtype=torch.int64)
+    cosines = torch.full((len(rows), _NEIGHBOURS), -1.0)
+    places = torch.zeros(cosines.shape, dtype=torch.int64)
     for some in spans(len(rows), 4096):
         queries = unit(rows[some])
         for block in spans(len(among), 4096):
-            best = product(queries, unit(among[block]).T).topk(min(2, block.stop - block.start))
-            places[some] = torch.where(
-                best.values[:, 0] > cosines[some, 0], best.indices[:, 0] + block.start, places[some]
-            )
-            cosines[some] = torch.cat([cosines[some], best.values], dim=1).topk(2).values
+            best = product(queries, unit(among[block]).T).topk(min(_NEIGHBOURS, block.stop - block.start))
+            cosines[some], kept = torch.cat([cosines[some], best.values], dim=1).topk(_NEIGHBOURS)
+            places[some] = torch.cat([places[some], best.indices + block.start], dim=1).gather(1, kept)
     return among[places.numpy()], cosines.numpy()
 
 
-def check_copies(items: Sequence[Item], features: Matrix, held_out: Sequence[str]) -> CopyCheck:
-    """Look for each image of the splits in `held_out` in the splits before it. `features` has a row for each item."""
+def _are_frames(signatures: Sequence[bytes], cosines: np.ndarray) -> bool:
+    """Whether the first image is near the rest, at those `cosines`, only because one fixed camera took them."""
+    shared, patterned = Signatures(signatures).backdrops(0, np.arange(1, len(signatures)))
+    if not shared[0] or shared.sum() < _FRAMES_OF_A_VIEW:
+        return False
+    # Unrelated photos may share a plain backdrop. Among those, a duplicate is much nearer than the others.
+    return patterned.sum() >= _FRAMES_OF_A_VIEW or 1 - cosines[0] > _CLOSER_THAN_USUAL * (1 - cosines[shared][-1])
+
+
+def _near_duplicates(
+    items: Sequence[Item],
+    features: Matrix,
+    rows: np.ndarray,
+    among: np.ndarray,
+    group_of: Mapping[str, str],
+    signatures: Mapping[str, bytes] | None,
+) -> Iterator[tuple[int, Item]]:
+    nearest, cosines = _nearest(features, rows, among)
+    # Where all the images are much alike, a near duplicate has to be nearer still.
+    least = max(_LEAST_COSINE, 1 - _CLOSER_THAN_USUAL * (1 - np.median(cosines[:, 1])))
+    for n in np.flatnonzero(cosines[:, 0] >= least):
+        others = [items[other] for other in nearest[n, : len(among)]]
+        groups = [group_of[other.sha256] for other in others]
+        distinct = sorted(set(map(groups.index, groups)))
+        images = [items[rows[n]], *(others[k] for k in distinct)]
+        if not (signatures and _are_frames([signatures[image.sha256] for image in images], cosines[n, distinct])):
+            yield int(rows[n]), others[0]
+
+
+def check_copies(
+    items: Sequence[Item],
+    features: Matrix,
+    held_out: Sequence[str],
+    group_of: Mapping[str, str] | None = None,
+    signatures: Mapping[str, bytes] | None = None,
+    exact: bool = False,
+) -> CopyCheck:
+    """Look for each image of the splits in `held_out` in the splits before it. `features` has a row for each item.
+
+    `group_of` takes the place of the items' own groups, and `signatures` tell a fixed camera's frames from near
+    duplicates: both are by content hash. With `exact`, near duplicates are not looked for.
+    """
+    group_of = group_of or {item.sha256: item.group for item in items}
     groups: dict[str, list[Item]] = defaultdict(list)
     for item in items:
-        groups[item.group].append(item)
+        groups[group_of[item.sha256]].append(item)
     ranks, leaks = np.array([SPLITS.index(item.split) for item in items]), []
     for rank in map(SPLITS.index, held_out):
         rows, earlier = np.flatnonzero(ranks == rank), np.flatnonzero(ranks < rank)
         if not len(earlier):
             continue
-        nearest, cosines = _nearest(features, rows, earlier)
-        # Where all the images are much alike, a near duplicate has to be nearer still.
-        least = max(_LEAST_COSINE, 1 - _CLOSER_THAN_USUAL * (1 - np.median(cosines[:, 1])))
-        for row, other, cosine in zip(rows.tolist(), nearest.tolist(), cosines[:, 0].tolist(), strict=True):
+        near = {} if exact else dict(_near_duplicates(items, features, rows, earlier, group_of, signatures))
+        for row in rows.tolist():
             image = items[row]
-            if copies := [copy for copy in groups[image.group] if SPLITS.index(copy.split) < rank]:
+            if copies := [copy for copy in groups[group_of[image.sha256]] if SPLITS.index(copy.split) < rank]:
                 leaks.append(_pair(image, next((copy for copy in copies if copy.sha256 == image.sha256), copies[0])))
-            elif cosine >= least:
-                leaks.append(Pair(image, items[other], "near"))
+            elif row in near:
+                leaks.append(Pair(image, near[row], "near"))
     clashes = []
     for copies in groups.values():
         labelled = list({item.label: item for item in copies if item.label}.values())
         if len(labelled) > 1 and ("val" in held_out or any(item.split in held_out for item in copies)):
             clashes.append(_pair(*labelled[:2]))
-    return CopyCheck(leaks, clashes)
+    return CopyCheck(leaks, clashes, exact)
 
 
 def findings(check: CopyCheck, labelled: int | None, audited: int, new: bool) -> Iterator[Finding]:

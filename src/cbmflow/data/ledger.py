@@ -3,6 +3,7 @@
 import base64
 import json
 from dataclasses import dataclass, field
+from pathlib import Path
 
 from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
@@ -23,6 +24,11 @@ class Ledger:
     """By content hash. Removed images stay, so that one which comes back returns to its split."""
     paths: dict[str, str] = field(default_factory=dict)
     """The content hash last seen under each path."""
+
+    @classmethod
+    def read(cls, path: Path) -> "Ledger":
+        """An empty one, if there is no such file."""
+        return cls.from_bytes(path.read_bytes()) if path.exists() else cls()
 
     @classmethod
     def from_bytes(cls, data: bytes) -> "Ledger":

@@ -11,14 +11,13 @@ from cbmflow.data.decode import UnreadableImage, decode
 from cbmflow.data.folders import IMAGE_SUFFIXES
 from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
-from cbmflow.data.likeness import signature
+from cbmflow.data.likeness import THUMBNAIL_FROM, signature
 from cbmflow.data.listing import Found, Listing
 from cbmflow.data.splits import Seen
 from cbmflow.errors import UserError
 from cbmflow.matrices import spans
 
 READ_ERROR = "read error"
-THUMBNAIL_FROM = 336
 _LISTED = 10
 
 

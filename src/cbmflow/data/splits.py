@@ -1,15 +1,16 @@
 """Give each image a split that it keeps as the data changes."""
 
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
 from scipy.cluster.hierarchy import DisjointSet
 
 from cbmflow.data.dataset import Item
+from cbmflow.data.details import Details
+from cbmflow.data.groups import group_copies, regrouped
 from cbmflow.data.ledger import Entry, Ledger
-from cbmflow.data.likeness import look_alikes
 from cbmflow.data.listing import SPLITS
 from cbmflow.errors import UserError
 from cbmflow.files import digest
@@ -27,46 +28,51 @@ class Seen:
     cohort: str = ""
 
 
-def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int) -> tuple[list[Item], Ledger]:
+def assign(
+    images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int, details: Details | None = None
+) -> tuple[list[Item], Ledger]:
     """Split `images`, and return them with the ledger that remembers it.
 
     In order of precedence an image goes to: the user's val or test folder; the split that the ledger has for its
     content, for a copy of it, or for the file that it overwrote; the split of its class that is furthest below its
     share. The splits that the user did not provide are carved from their train folder. A cohort goes to one
     split as a whole: if the ledger has its images in several, it is placed afresh.
+
+    Images that the ledger has apart and that now count as copies meet in the earliest of their splits. Those that no
+    longer do stay where they are, unless a split of their class then has under half its share.
     """
     given = {image.given for image in images}
     carved = {split: getattr(params, split) for split in ("val", "test") if split not in given}
     shares = {"train": 1 - sum(carved.values()), **carved}
-    group_of, recorded = group_copies(images, ledger, params.copies == "similar")
-    groups = _inseparable(images, group_of)
+    totals = Counter(image.label for image in images if image.given not in ("val", "test"))
+    targets = {(label, split): share * total for label, total in totals.items() for split, share in shares.items()}
+
+    signatures = {image.sha256: image.signature for image in images}
+    group_of, origin = group_copies(signatures, ledger, details or Details(), params.copies == "similar")
+    recorded = {sha256: ledger.entries[known].split for sha256, known in origin.items()}
+    groups, changed = _inseparable(images, group_of), regrouped(group_of, ledger)
 
     split_of: dict[Seen, str] = {}
-    undecided = []
+    undecided, loose = [], []
     for group in sorted(groups, key=lambda group: (-len(groups[group]), digest(seed, group))):
         members = groups[group]
         split_of |= {image: image.given for image in members if image.given in ("val", "test")}
         free = [image for image in members if image not in split_of]
-        known = [recorded[image.sha256] for image in members if image.sha256 in recorded]
-        overwritten = [ledger.entries[ledger.paths[i.path]].split for i in free if i.path in ledger.paths]
-        if len(free) < len(members):  # a copy is held out by the user; a third split must not get one too
-            known = ["train"]
-        if any(image.cohort for image in members):
-            if len(homes := {split if split in shares else "train" for split in known or overwritten}) == 1:
-                split_of |= dict.fromkeys(free, homes.pop())
-            else:
-                undecided.append(free)
-        elif earlier := known or overwritten:
-            for image in free:
-                split = recorded.get(image.sha256, earlier[0])
-                split_of[image] = split if split in shares else "train"
-        else:
+        is_changed = any(image.sha256 in changed for image in members)
+        homes = _homes(members, free, recorded, ledger, shares, is_changed)
+        split_of |= homes
+        if free and not homes:
             undecided.append(free)
+        elif is_changed and len(free) == len(members):
+            loose.append(free)
 
     sizes = Counter((image.label, split) for image, split in split_of.items())
-    totals = Counter(image.label for image in images if image.given not in ("val", "test"))
-    targets = {(label, split): share * total for label, total in totals.items() for split, share in shares.items()}
     split_of |= _fill(undecided, list(shares), sizes, targets)
+    starved = {label for (label, split), target in targets.items() if sizes[label, split] < target / 2}
+    ample = {(label, split) for (label, split), target in targets.items() if sizes[label, split] > target}
+    spare = [some for some in loose if any(i.label in starved and (i.label, split_of[i]) in ample for i in some)]
+    sizes.subtract((image.label, split_of[image]) for some in spare for image in some)
+    split_of |= _fill(spare, list(shares), sizes, targets)
 
     items = [
         Item(path=i.path, label=i.label, sha256=i.sha256, split=split_of[i], group=group_of[i.sha256]) for i in images
@@ -77,6 +83,32 @@ def assign(images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int
     for image in sorted(images, key=lambda image: image.given not in ("val", "test")):
         entries[image.sha256] = Entry(split_of[image], group_of[image.sha256], image.signature)
     return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
+
+
+def _homes(
+    members: list[Seen],
+    free: list[Seen],
+    recorded: Mapping[str, str],
+    ledger: Ledger,
+    splits: Collection[str],
+    changed: bool,
+) -> dict[Seen, str]:
+    """Where the past puts those `members` of a group that are `free` of the user's val and test; empty if nowhere."""
+
+    def allowed(split: str) -> str:
+        return split if split in splits else "train"
+
+    known = [recorded[image.sha256] for image in members if image.sha256 in recorded]
+    overwritten = [ledger.entries[ledger.paths[image.path]].split for image in free if image.path in ledger.paths]
+    if len(free) < len(members):  # a copy is held out by the user; a third split must not get one too
+        known = ["train"]
+    homes = set(map(allowed, known or overwritten))
+    if not homes or (len(homes) > 1 and any(image.cohort for image in members)):
+        return {}
+    home = min(homes, key=SPLITS.index)
+    if changed or any(image.cohort for image in members):
+        return dict.fromkeys(free, home)
+    return {image: allowed(recorded.get(image.sha256, home)) for image in free}
 
 
 def _inseparable(images: Sequence[Seen], group_of: dict[str, str]) -> dict[str, list[Seen]]:
@@ -117,31 +149,6 @@ def _fill(
         sizes.update((image.label, split) for image in members)
         left.subtract({image.label for image in members})
     return placed
-
-
-def group_copies(images: Sequence[Seen], ledger: Ledger, similar: bool) -> tuple[dict[str, str], dict[str, str]]:
-    """By content hash: each image's group of copies, and the split that the ledger has for it or its nearest copy."""
-    new = {image.sha256: image.signature for image in images if image.sha256 not in ledger.entries}
-    hashes = [*sorted(new), *sorted(ledger.entries)]
-    signatures = [new[sha] if sha in new else ledger.entries[sha].signature for sha in hashes]
-    copies = DisjointSet(range(len(new)))
-    nearest: dict[int, tuple[float, str]] = {}
-    for query, other, distance in look_alikes(signatures, list(range(len(new))) if similar else []):
-        if other < len(new):
-            copies.merge(query, other)
-        elif query not in nearest or (distance, hashes[other]) < nearest[query]:
-            nearest[query] = distance, hashes[other]
-
-    group_of = {sha: entry.group for sha, entry in ledger.entries.items()}
-    recorded = {sha: entry.split for sha, entry in ledger.entries.items()}
-    for members in copies.subsets():
-        anchor = min((nearest[i] for i in members if i in nearest), default=None)
-        for i in members:
-            if match := nearest.get(i, anchor):
-                group_of[hashes[i]], recorded[hashes[i]] = group_of[match[1]], recorded[match[1]]
-            else:
-                group_of[hashes[i]] = hashes[min(members)][:16]
-    return group_of, recorded
 
 
 def _check_every_class_in_every_split(

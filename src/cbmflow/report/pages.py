@@ -59,9 +59,8 @@ def _pictured(audit: Mapping[str, Any]) -> dict[str, int]:
     small = [image for profile in audit["profiles"] for image in profile["highest"] + profile["lowest"]]
     large = [image for shortcut in audit["shortcuts"]["found"][:_LISTED] for image in shortcut["examples"]]
     large += [suspect["image"] for suspect in (audit["labels"]["suspects"][:_LISTED] if audit["labels"] else [])]
-    large += [
-        pair[side] for pairs in audit["copies"].values() for pair in pairs[:_LISTED] for side in ("image", "other")
-    ]
+    pairs = audit["copies"]["leaks"][:_LISTED] + audit["copies"]["clashes"][:_LISTED]
+    large += [pair[side] for pair in pairs for side in ("image", "other")]
     sides = {image["sha256"]: side for images, side in ((small, _SMALL), (large, _LARGE)) for image in images}
     return sides | _flipped(audit["changes"])
 
