@@ -51,7 +51,7 @@ def main() -> None:
                 }.items():
                     (workspace := Workspace.at(Path(scratch, name))).private.mkdir(parents=True)
                     if len(vectors) == 2:
-                        embed.embed_contents = zeros
+                        embed._embed_if_able = zeros
                     embedder = Embedder(workspace, ImageFiles(source.snapshot), where)
                     embedder.embed(spec, hashes[:WARM_UP])
                     rate = (len(hashes) - WARM_UP) / timed(embedder.embed, spec, hashes)[0]

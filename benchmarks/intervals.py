@@ -3,8 +3,8 @@
 Each group has a chance of its own that an image is right, drawn from a beta distribution with the given accuracy and
 correlation. For a lead, a second model loses some of the right answers and wins some of the wrong ones, each with a
 chance of the group's own. Width is the mean width over that of the narrowest fixed interval that covers 95%, which
-only someone who knew the correlation could give. For balanced accuracy, images are dealt to uneven classes at random, and the
-smallest class is the hardest. For drift, all of 10 concepts must be covered at once.
+only someone who knew the correlation could give. For balanced accuracy, images are dealt to uneven classes at random,
+and the smallest class is the hardest. For drift, all of 10 concepts must be covered at once.
 
 python benchmarks/intervals.py
 """

@@ -18,6 +18,7 @@ from cbmflow.errors import UserError
 from cbmflow.flows.embedding import Embedder
 from cbmflow.flows.examine import examine, write_report
 from cbmflow.flows.outcomes import AuditOutcome
+from cbmflow.flows.precision import as_run_here
 from cbmflow.flows.recall import Recalled, recall, training_data
 from cbmflow.flows.watching import show, watched
 from cbmflow.model import read_applied
@@ -84,6 +85,7 @@ def _audit(
         )
 
     embedder = Embedder(workspace, ImageFiles(incoming, held), cluster)
+    subject = as_run_here(embedder, subject, dataset)
     embedder.embed(subject.backbone, [item.sha256 for item in dataset.images])
     manifest = File.store(workspace, "manifest.json", files.json_bytes(dataset))
     examined = examine(embedder, subject, dataset, manifest, arrival, params.audit, params.seed)

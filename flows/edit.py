@@ -25,7 +25,7 @@ from cbmflow.flows.release import Candidate, release
 from cbmflow.flows.watching import show, watched
 from cbmflow.model import read_applied, read_folder
 from cbmflow.params import parse, render
-from cbmflow.stores import edit_log, recipes, versions
+from cbmflow.stores import edit_log, versions
 from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.registry import Registry
 from cbmflow.stores.shelf import Shelf
@@ -157,7 +157,7 @@ def _register(embedder: Embedder, candidate: Candidate, registry: Registry, outc
     workspace = embedder.workspace
     released, news = release(embedder, candidate, promotions := Promotions(workspace, registry))
     webhook.announce(promotions, released, news)
-    recipes.write_missing(workspace, registry)
+    promotions.remember()
     workspace.commit(f"Record model version {released.version}, an edit of version {outcome.parent}")
     shared = ("version", "promoted", "champion", "gate", "accuracy", "verdict", "findings", "report")
     return replace(outcome, **{name: getattr(released, name) for name in shared})

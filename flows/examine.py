@@ -113,7 +113,7 @@ def examine(
         shortcuts=shortcuts,
         labels=checks.check_labels(workspace, manifest, new, subject.classes, backbone, judge),
         copies=checks.check_copies(workspace, manifest, new, backbone, exact, embedder.images),
-        classifier=_own_classifier(embedder, subject, train, rows),
+        classifier=_own_classifier(embedder, subject, train, rows, dataset.units(test)),
         examples=_examples(embedder, model, rows, params, seed),
     )
     return Examined(
@@ -121,7 +121,9 @@ def examine(
     )
 
 
-def _own_classifier(embedder: Embedder, subject: Subject, train: list[Item], rows: list[Prediction]) -> File | None:
+def _own_classifier(
+    embedder: Embedder, subject: Subject, train: list[Item], rows: list[Prediction], units: np.ndarray
+) -> File | None:
     workspace = embedder.workspace
     if not train or not has_classifier(workspace, subject.backbone):
         return None
@@ -129,7 +131,9 @@ def _own_classifier(embedder: Embedder, subject: Subject, train: list[Item], row
     some = train[: max(_MATCHED_IMAGES, 6 * len(subject.classes))], rows[:_CLASSIFIED_IMAGES]
     embedder.embed(spec, [image.sha256 for images in some for image in images])
     lists = (File.store(workspace, "images.json", json_bytes(images)) for images in some)
-    return checks.check_classifier(workspace, spec.fingerprint, subject.classes, *lists)
+    return checks.check_classifier(
+        workspace, spec.fingerprint, subject.classes, *lists, units[:_CLASSIFIED_IMAGES].tolist()
+    )
 
 
 def _examples(

@@ -96,7 +96,10 @@ def fit(embedder: Embedder, basis: Basis, edits: Sequence[Edit] = ()) -> Fitted:
     text_filters = FilterParams(**params.filters.model_dump(exclude={"presence", "agreement"}))
     worded = filter_text(workspace, raw, dataset.classes, basis.teacher, params.teacher.template, text_filters)
 
-    backbone, compared = precisions.backbone(basis.backbone, params.backbone.precision, basis.teacher, worded.texts)
+    corrected = [edit.sha256 for edit in edits if edit.sha256 and embedder.images.file(edit.sha256).exists()]
+    backbone, compared = precisions.backbone(
+        basis.backbone, params.backbone.precision, basis.teacher, worded.texts, corrected
+    )
     embedder.embed(backbone, [item.sha256 for item in dataset.images])
     teacher = precisions.teacher(basis.teacher, params.teacher.precision, backbone, worded.texts)
     taught = embedder.teach(backbone, teacher, hashes["train"], hashes["val"], worded.texts, params)

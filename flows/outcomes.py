@@ -7,7 +7,7 @@ from typing import Any
 from cbmflow.audit.changes import Changes, Flip
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.gate import Ruling
-from cbmflow.audit.measures import Lead, lead_of
+from cbmflow.audit.measures import Lead
 from cbmflow.audit.performance import UNEVEN
 from cbmflow.data.dataset import Skipped
 from cbmflow.edits import Edit
@@ -126,7 +126,7 @@ class EditOutcome:
         what = "; ".join(f"undo edit {edit.id} ({edit})" if edit.undone else str(edit) for edit in changed)
         figures = compared.compared, compared.flipped["fixed"], compared.flipped["broken"]
         ids = [edit.id for edit in changed]
-        return cls(ids, what, compared.before, *figures, lead_of(*figures), compared.flips, edits)
+        return cls(ids, what, compared.before, *figures, compared.lead, compared.flips, edits)
 
     def state(self) -> str:
         return self.gate.outcome.capitalize() if self.gate else "Previewed"

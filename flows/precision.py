@@ -111,7 +111,7 @@ class Precisions:
         return self._within_reach("teacher", spec, needed)
 
     def _within_reach(self, role: str, spec: EncoderSpec, needed: Sequence[str]) -> EncoderSpec:
-        """A precision that cannot be had gives way to fp32 for good, which any later machine can compute and rebuild."""
+        """A precision that cannot be had gives way to fp32 for good, which any later machine can compute."""
         if self.embedder.can_embed(spec, needed):
             return spec
         log.warning(

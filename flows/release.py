@@ -84,9 +84,10 @@ def release(embedder: Embedder, candidate: Candidate, promotions: Promotions) ->
     reported = write_report(embedder, examined, lineage, params.audit, registry, since)
     tags = ruling_tags(judged.ruling) if judged.ruling else {}
     tags |= {EDIT_TAG: _short(editing).model_dump_json(), "parent": str(editing.parent)} if editing else {}
+    after = promotions.missing().last_number()
     number = known or (
         record.register(
-            workspace, identity, model, subject.baselines, metrics, reported, versioned, tags, params
+            workspace, identity, model, subject.baselines, metrics, reported, versioned, tags, params, after
         ).version
     )
 

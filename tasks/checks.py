@@ -90,7 +90,9 @@ def check_labels(
 
 
 @step("classifier")
-def check_classifier(workspace: Workspace, scores: str, classes: list[str], train: File, tested: File) -> File:
+def check_classifier(
+    workspace: Workspace, scores: str, classes: list[str], train: File, tested: File, units: list[int]
+) -> File:
     """`scores` is the fingerprint of the backbone up to its own classifier. `tested` are predictions."""
     database, number = Database(workspace), {label: k for k, label in enumerate(classes)}
     items, rows = train.read(workspace, list[Item]), tested.read(workspace, list[Prediction])
@@ -101,6 +103,7 @@ def check_classifier(workspace: Workspace, scores: str, classes: list[str], trai
         np.array([number[row.predicted] for row in rows]),
         np.array([number.get(row.label, -1) for row in rows]),
         len(classes),
+        np.array(units),
     )
     return File.store(workspace, "classifier.json", json_bytes(found))
 

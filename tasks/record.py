@@ -120,6 +120,7 @@ def register(
     versioned: Versioned,
     tags: dict[str, str],
     params: Params,
+    after: int,
 ) -> Registered:
     """For a model that the registry lacks, whatever the cache remembers."""
     attached = {"audit/audit.html": reported.registry_page, AUDIT: reported.data, **versioned.files}
@@ -136,6 +137,7 @@ def register(
         tags=versioned.versions | {"data": data, "model_id": model.model_id, "code_version": code_version()[:12]},
         version_tags=tags,
         artifacts={name: file.at(workspace) for name, file in attached.items()},
+        after=after,
     )
     return Registered(version=Registry(workspace, params.registry.name).register(entry))
 

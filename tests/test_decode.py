@@ -12,6 +12,9 @@ from conftest import saved
 from PIL import Image, ImageCms, ImageOps
 
 from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.folders import scan
+from cbmflow.data.ledger import Entry, Ledger
+from cbmflow.files import sha256, write
 from cbmflow.stores.database import Database, shard_bytes
 from cbmflow.stores.workspace import Workspace
 
@@ -161,3 +164,35 @@ def test_an_earlier_store_loses_only_the_embeddings_that_a_profile_changes(tmp_p
         database.load_shards()
         database.forget_misread()
         assert database.missing("encoder", hashes) == missing
+
+
+def heic_with_thumbnail(damaged):
+    noise = Image.fromarray(np.random.default_rng(0).integers(0, 255, (64, 64, 3), dtype=np.uint8)).resize((1024, 1024))
+    data = saved(noise, "HEIF", thumbnails=[512])
+    start = data.index(b"mdat") + 4  # the main image comes first
+    return data[:start] + b"\xff" * 200 + data[start + 200 :] if damaged else data
+
+
+def test_a_heic_file_is_read_from_its_main_image():
+    assert decode(heic_with_thumbnail(damaged=False), least_side=336).size == (1024, 1024)
+    with Image.open(io.BytesIO(damaged := heic_with_thumbnail(damaged=True))) as image:
+        image.draft(None, (336, 336))
+        assert np.asarray(image).shape == (512, 512, 3)  # its thumbnail is whole
+    with pytest.raises(UnreadableImage):
+        decode(damaged, least_side=336)
+
+
+def test_a_heic_file_that_was_read_from_its_thumbnail_is_read_again(tmp_path):
+    workspace, images = Workspace(tmp_path), {"a": heic_with_thumbnail(damaged=True), "b": saved(PICTURE, "HEIF")}
+    hashes = [sha256(data) for data in images.values()]
+    for (label, data), name in zip(images.items(), hashes, strict=True):
+        write(tmp_path / "photos" / label / "1.heic", data)
+        write(workspace.snapshot.file(name), data)
+    write(workspace.pending / "shard.parquet", shard_bytes("encoder", hashes, np.ones((2, 2), "f4")))
+    with (database := Database(workspace))._changing() as connection:
+        connection.execute("DELETE FROM meta WHERE key = 'heic_main_images'")
+    database.forget_misread()
+    assert database.missing("encoder", hashes) == hashes[:1]
+    ledger = Ledger({name: Entry("train", name, bytes(432)) for name in hashes})
+    seen, skipped = workspace.snapshot.take(scan(tmp_path / "photos"), ledger, lambda: None)
+    assert [image.path for image in seen] == ["b/1.heic"] and [file.path for file in skipped] == ["a/1.heic"]

@@ -2,6 +2,7 @@
 
 import json
 import shutil
+from dataclasses import replace
 
 import duckdb
 import numpy as np
@@ -10,7 +11,7 @@ import torch
 from conftest import CLIP
 
 import cbmflow
-from cbmflow import hub
+from cbmflow import devices
 from cbmflow.audit import fidelity
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.encoders import cpu, image
@@ -55,7 +56,7 @@ def undecided(trained, monkeypatch):
 @pytest.fixture
 def bf16(monkeypatch):
     """On a CPU without it, OpenVINO computes in fp32, and only the features are rounded."""
-    if hub.best_device() != "cpu":
+    if devices.best_device() != "cpu":
         pytest.skip("a GPU does not use bfloat16")
     if not cpu.has_bf16():
         exact = cpu.CpuRuntime.__call__
@@ -93,8 +94,14 @@ def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monke
     monkeypatch.setattr(cpu, "has_bf16", lambda: False)
     monkeypatch.setattr(image, "_encoders", {})
     assert [d.logit for d in cbmflow.load(address, undecided.root).decide(scenes)] == pytest.approx(exact, abs=1e-3)
+    assert not undecided.run()["registered"]  # all that it needs is stored
     scenes[-1].save(undecided.photos / list(SIGNS)[-1] / "new.png")
-    assert undecided.run()["embedded"] == 1 and frozen(undecided)["backbone"] == entry
+    assert undecided("audit", undecided.photos, "--model", outcome["version"])["accuracy"] > 0.6
+    assert frozen(undecided)["backbone"] == entry
+    assert undecided.run()["embedded"] == 0 and frozen(undecided)["backbone"]["precision"] == "fp32"
+    with duckdb.connect(undecided.root / ".cbmflow" / "store.duckdb", read_only=True) as connection:
+        counts = dict(connection.execute("SELECT encoder, count(*) FROM embeddings GROUP BY encoder").fetchall())
+    assert counts == {model.encoder.spec.fingerprint: 50, replace(model.encoder.spec, precision="fp32").fingerprint: 51}
 
 
 @pytest.mark.usefixtures("bf16")

@@ -201,10 +201,3 @@ def _diagnose_refusal(name: str, host: str, refusal: Any) -> UserError:
             f"read it, {_LOG_IN}"
         )
     return UserError(f"{start}: {host} had a server error (HTTP {status}). Run again later.")
-
-
-def best_device() -> str:
-    """Where pretrained models run: CUDA or MPS when present."""
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "mps" if torch.backends.mps.is_available() else "cpu"

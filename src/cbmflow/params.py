@@ -68,7 +68,7 @@ class ConceptParams(Section):
 
 class LlmParams(Section):
     model: str | None = None
-    """None means `gpt-4.1-mini` on a server, and `HuggingFaceTB/SmolLM2-1.7B-Instruct` when embedded."""
+    """None means `gpt-6-luna` on a server, and `HuggingFaceTB/SmolLM2-1.7B-Instruct` when embedded."""
     timeout: float = Field(default=60, gt=0)
     """Seconds for one request to a server."""
     retries: int = Field(default=4, ge=0)

@@ -5,7 +5,7 @@ from typing import Any
 
 import torch
 
-from cbmflow import hub
+from cbmflow import devices, hub
 from cbmflow.concepts import thinking
 from cbmflow.concepts.questions import Question, Reply
 from cbmflow.errors import UserError
@@ -46,7 +46,7 @@ class EmbeddedLlm:
         from transformers import AutoModelForCausalLM
 
         tokenizer = self.tokenizer()
-        device = hub.best_device()
+        device = devices.best_device()
         # Without hardware support, bfloat16 is many times slower than float32.
         half = device != "cpu" or torch.cpu.get_capabilities().get("avx512_bf16", False)
         dtype = torch.bfloat16 if half else torch.float32

@@ -70,9 +70,8 @@ def could_be_copies(one: Detail, other: Detail, crowded: bool) -> bool:
     if not (one.colours.any() and other.colours.any()):  # a copy may be grey
         return True
     a, b = one.colours.astype(np.float32), other.colours.astype(np.float32)
-    return not _has_a_spot(a, gain * b, Q[0] + Q[1] * pixel, at_edges + Q[2], leeway)
+    return not _has_a_spot(a, gain * b, 2 + 8 * pixel, at_edges + 0.1, leeway)
 
-Q=[2,8,.1]
 
 def _has_a_spot(a: np.ndarray, b: np.ndarray, anywhere: float, at_edges: float, leeway: float) -> bool:
     """Whether one cell differs by much more than the rest. `at_edges` is a share of the contrast around it."""

@@ -7,7 +7,7 @@ from pathlib import Path
 
 from cbmflow import files, limits
 from cbmflow.data.dataset import Skipped
-from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.decode import UnreadableImage, decode, has_thumbnail
 from cbmflow.data.folders import IMAGE_SUFFIXES
 from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
@@ -82,7 +82,8 @@ class Snapshot:
                 return Skipped(path=found.path, reason=f"larger than {limits.size(limits.IMAGE_BYTES)}")
             data = stored or found.file.read_bytes()
             sha256 = files.sha256(data)
-            entry = ledger.entries.get(sha256)
+            # An earlier release may have checked only a HEIC file's thumbnail.
+            entry = ledger.entries[sha256] if sha256 in ledger.entries and not has_thumbnail(data) else None
             likeness = entry.signature if entry else signature(decode(data, least_side=THUMBNAIL_FROM))
         except UnreadableImage as error:
             if known:

@@ -13,7 +13,7 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cbmflow import hub, limits
+from cbmflow import devices, limits
 from cbmflow.data.budget import PixelBudget
 from cbmflow.data.decode import ImageSource, decode
 from cbmflow.encoders import cpu
@@ -33,7 +33,7 @@ _in_flight = PixelBudget(limits.PIXELS_IN_FLIGHT)
 
 def reduced_precision(device: str | None = None) -> str | None:
     """The precision below fp32 that `device`, or else this machine's best one, runs quickly."""
-    device = device or hub.best_device()
+    device = device or devices.best_device()
     return "fp16" if device == "cuda" else "bf16" if device == "cpu" and cpu.has_bf16() else None
 
 
@@ -81,7 +81,7 @@ class Encoder(torch.nn.Module):
         self._runtimes: dict[torch.device, cpu.CpuRuntime | TorchRuntime] = {}
         self._single: cpu.CpuRuntime | None = None
         self._lone_calls = 0
-        self.requires_grad_(False).eval().to(hub.best_device())
+        self.requires_grad_(False).eval().to(devices.best_device())
 
     def __getstate__(self) -> dict[str, Any]:
         """A copy makes its own runtimes."""

@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 import torch
 
-from cbmflow import hub
+from cbmflow import devices, hub
 from cbmflow.encoders.image import load_clip
 from cbmflow.encoders.spec import EncoderSpec
 
@@ -42,7 +42,7 @@ def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
         tokens = tokens[:, :length]
         clip.positional_embedding = torch.nn.Parameter(clip.positional_embedding[:length])
         clip.attn_mask = clip.attn_mask[:length, :length]
-    clip, tokens = clip.to(hub.best_device()), tokens.to(hub.best_device())
+    clip, tokens = clip.to(devices.best_device()), tokens.to(devices.best_device())
     return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
 
 
@@ -60,7 +60,7 @@ def sentence_embeddings(texts: Sequence[str]) -> np.ndarray:
     from transformers import AutoModel
 
     tokenizer = hub.tokenizer(SENTENCE_MODEL)
-    network = hub.pretrained(AutoModel.from_pretrained, SENTENCE_MODEL, [hub.WEIGHTS]).to(hub.best_device())
+    network = hub.pretrained(AutoModel.from_pretrained, SENTENCE_MODEL, [hub.WEIGHTS]).to(devices.best_device())
     sums = []
     for start in range(0, len(texts), _BATCH):
         batch = tokenizer(list(texts[start : start + _BATCH]), padding=True, truncation=True, return_tensors="pt")

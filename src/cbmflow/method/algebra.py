@@ -5,6 +5,7 @@ from typing import Any
 import numpy as np
 import torch
 
+from cbmflow.devices import has_cuda
 from cbmflow.matrices import Matrix, spans
 
 _ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
@@ -12,7 +13,7 @@ _ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_c
 
 def choose_device(name: str | None) -> torch.device:
     """CUDA when present. Apple's MPS has no float64, which the small solves need."""
-    return torch.device(name or ("cuda" if torch.cuda.is_available() else "cpu"))
+    return torch.device(name or ("cuda" if has_cuda() else "cpu"))
 
 
 def read(matrix: Matrix, rows: Any, device: torch.device, dtype: torch.dtype = torch.float32) -> torch.Tensor:

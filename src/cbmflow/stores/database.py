@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 
 from cbmflow import files
 from cbmflow.concepts.questions import Reply
-from cbmflow.data.decode import was_misread
+from cbmflow.data.decode import has_thumbnail, was_misread
 from cbmflow.errors import CbmflowError, check_format
 from cbmflow.stores.spool import Spool
 from cbmflow.stores.workspace import Workspace
@@ -29,10 +29,12 @@ _UNNEEDED = "sha256 NOT IN (FROM images_needed) OR encoder NOT IN (FROM encoders
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
 # By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
 _READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
+_DECODING_CHANGES = {"colour_profiles": was_misread, "heic_main_images": has_thumbnail}
+"""By its key in `meta`, each change to decoding, with the test for the files that it concerns."""
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
-INSERT INTO meta VALUES ('format', '{FORMAT}'), ('colour_profiles', 'applied');
+INSERT INTO meta VALUES ('format', '{FORMAT}'), ('colour_profiles', 'applied'), ('heic_main_images', 'applied');
 CREATE TABLE embeddings (sha256 TEXT, encoder TEXT, vector FLOAT[], PRIMARY KEY (sha256, encoder));
 CREATE TABLE answers (key TEXT PRIMARY KEY, text TEXT, cut_off BOOLEAN);
 CREATE TABLE images (path TEXT, label TEXT, sha256 TEXT, split TEXT, "group" TEXT);
@@ -133,16 +135,17 @@ class Database:
             path.unlink()
 
     def forget_misread(self) -> None:
-        """Migrate a store from before colour profiles were applied: drop the embeddings that would now differ."""
-        if self._meta("colour_profiles"):
-            return
-        self.load_shards()
-        with self._changing() as connection:
-            embedded = connection.sql("SELECT DISTINCT sha256 FROM embeddings").fetchall()
-            changed = [sha256 for (sha256,) in embedded if was_misread(self._snapshot.file(sha256))]
-            connection.register("changed", pa.table({"sha256": pa.array(changed, pa.string())}))
-            connection.execute("DELETE FROM embeddings WHERE sha256 IN (FROM changed)")
-            connection.execute("INSERT INTO meta VALUES ('colour_profiles', 'applied')")
+        """Migrate a store from before a change to decoding: drop the embeddings that would now differ."""
+        for key, concerns in _DECODING_CHANGES.items():
+            if self._meta(key):
+                continue
+            self.load_shards()
+            with self._changing() as connection:
+                embedded = connection.sql("SELECT DISTINCT sha256 FROM embeddings").fetchall()
+                changed = [sha256 for (sha256,) in embedded if concerns(self._snapshot.file(sha256))]
+                connection.register("changed", pa.table({"sha256": pa.array(changed, pa.string())}))
+                connection.execute("DELETE FROM embeddings WHERE sha256 IN (FROM changed)")
+                connection.execute("INSERT INTO meta VALUES (?, 'applied')", [key])
 
     def has_any(self, encoder: str) -> bool:
         with self._open() as connection:

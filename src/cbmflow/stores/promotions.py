@@ -97,6 +97,7 @@ class Promotions:
             action = "rolled back" if standing.has_served else "overrode" if failed else "approved"
             promotion = self._crown(version, action, by, reason, champion)
             self.remember()
+        self.workspace.commit_versions(f"Make version {version} the champion")
         return promotion
 
     def _crown(self, version: int, action: str, by: str, reason: str, replaced: int | None) -> Promotion:

@@ -30,12 +30,13 @@ from cbmflow.model import ConceptModel
 from cbmflow.params import RegistryParams
 from cbmflow.stores import registry_address, registry_checks
 from cbmflow.stores.failures import explained
-from cbmflow.stores.workspace import Workspace
+from cbmflow.stores.workspace import RECIPES, Workspace
 
 CHAMPION = "champion"
 CHALLENGER = "challenger"
 AUDIT = "audit/audit.json"
 KEY_TAG = "cbmflow_key"
+_UNNUMBERED_TAG = "cbmflow_unnumbered"
 _REQUIREMENTS = (
     "torch",
     "torchvision",
@@ -75,6 +76,8 @@ class Entry:
     version_tags: Mapping[str, str]
     """Those that may change later, which the run therefore does not get."""
     artifacts: Mapping[str, Path]
+    after: int
+    """Its number must be higher than this, even if the registry has lost the versions up to it."""
 
 
 @dataclass(frozen=True)
@@ -172,7 +175,8 @@ class Registry:
 
     def _versions(self) -> list[Any]:
         with self._errors():
-            return list(self.client.search_model_versions(f"name = '{self.name}'"))
+            found = self.client.search_model_versions(f"name = '{self.name}'")
+        return [version for version in found if _UNNUMBERED_TAG not in version.tags]
 
     def listed(self) -> list[Listed]:
         """Oldest first."""
@@ -252,10 +256,21 @@ class Registry:
             if not self.client.search_registered_models(f"name = '{self.name}'"):
                 self.client.create_registered_model(self.name)
             tags = {**entry.tags, **entry.version_tags, KEY_TAG: entry.key}
-            version = self.client.create_model_version(
-                self.name, logged.model_uri, run.info.run_id, tags, model_id=logged.model_id
-            )
-        return int(version.version)
+            return self._add_version(logged, run.info.run_id, tags, entry.after)
+
+    def _add_version(self, logged: Any, run: str, tags: dict[str, str], after: int) -> int:
+        """MLflow takes no number, but counts on from its last version, even a deleted one."""
+
+        def create(tags: dict[str, str]) -> str:
+            made = self.client.create_model_version(self.name, logged.model_uri, run, tags, model_id=logged.model_id)
+            return str(made.version)
+
+        if after <= max((int(version.version) for version in self._versions()), default=0):
+            return int(create(tags))
+        while int(number := create(tags | {_UNNUMBERED_TAG: "yes"})) <= after:
+            self.client.delete_model_version(self.name, number)
+        self.client.delete_model_version_tag(self.name, number, _UNNUMBERED_TAG)
+        return int(number)
 
     def _share_backbone(self, model_id: str) -> None:
         """Versions with the same backbone take its space once, where the disk has hard links."""
@@ -297,6 +312,11 @@ class Registry:
     def resolve(self, reference: str) -> int:
         """The version that a number or an alias stands for."""
         versions, aliases = sorted(int(version.version) for version in self._versions()), self.aliases()
+        if not versions and Workspace(self._root).recipes() and self.is_own:
+            raise UserError(
+                f"The registry is empty, though {RECIPES}/ records versions. Put back .cbmflow/mlflow from a backup, "
+                "set MLFLOW_TRACKING_URI to the registry that has them, or train here with: cbmflow run"
+            )
         if not versions:
             raise UserError(f"No model is registered as '{self.name}' yet. Train one with: cbmflow run DATA")
         version = int(reference) if reference.isdecimal() else aliases.get(reference.removeprefix("@"))

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -253,19 +253,28 @@ class Workspace:
         files.write(self.root / MARKER, files.json_bytes(marker))
 
     def commit(self, message: str) -> None:
-        """Commit the workspace's own files, where cbmflow made the repository."""
-        if self._marker().get("commits") and (self.root / ".git").exists():
-            self.hide_addresses()
-            # Once the user has changed DVC's settings, they may hold a remote's password.
-            untouched = (self.root / ".dvc" / "config").read_bytes() == DVC_CONFIG
-            written = [*self.recipes(), *self.root.glob(f"{EDIT_IMAGES}/*.dvc")]
-            recipes = [path.relative_to(self.root).as_posix() for path in written]
+        """Commit the workspace's own files. The caller holds the lock."""
+        self.hide_addresses()
+        paths = [*(self.root / name for name in _COMMITTED), *self.recipes(), *self.root.glob(f"{EDIT_IMAGES}/*.dvc")]
+        # Once the user has changed DVC's settings, they may hold a remote's password.
+        if (config := self.root / ".dvc" / "config").read_bytes() == DVC_CONFIG:
+            paths.append(config)
+        self._commit(paths, message)
+
+    def commit_versions(self, message: str) -> None:
+        """Commit versions/ alone. While a run is under way, that is left to it."""
+        with suppress(Timeout), FileLock(self.private / "run.lock", timeout=0):
+            self._commit(self.recipes(), message)
+
+    def _commit(self, paths: list[Path], message: str) -> None:
+        """Only in a repository that cbmflow made."""
+        if paths and self._marker().get("commits") and (self.root / ".git").exists():
             committing = self.private / "committing"
             if committing.exists():
                 git.unlock(self.root)
             committing.touch()
             try:
-                git.commit(self.root, [*_COMMITTED, *recipes, *[".dvc/config"] * untouched], message)
+                git.commit(self.root, [path.relative_to(self.root).as_posix() for path in paths], message)
             except CbmflowError:  # git has ended by itself, and has left no lock
                 committing.unlink()
                 raise
