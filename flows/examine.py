@@ -130,9 +130,9 @@ def _own_classifier(
     spec = replace(subject.backbone, layer=CLASSIFIER, precision="fp32")
     some = train[: max(_MATCHED_IMAGES, 6 * len(subject.classes))], rows[:_CLASSIFIED_IMAGES]
     embedder.embed(spec, [image.sha256 for images in some for image in images])
-    lists = (File.store(workspace, "images.json", json_bytes(images)) for images in some)
+    matched, tested = (File.store(workspace, "images.json", json_bytes(images)) for images in some)
     return checks.check_classifier(
-        workspace, spec.fingerprint, subject.classes, *lists, units[:_CLASSIFIED_IMAGES].tolist()
+        workspace, spec.fingerprint, subject.classes, matched, tested, units[:_CLASSIFIED_IMAGES].tolist()
     )
 
 

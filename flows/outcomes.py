@@ -126,6 +126,7 @@ class EditOutcome:
         what = "; ".join(f"undo edit {edit.id} ({edit})" if edit.undone else str(edit) for edit in changed)
         figures = compared.compared, compared.flipped["fixed"], compared.flipped["broken"]
         ids = [edit.id for edit in changed]
+        assert compared.lead  # an edit and its parent have the same data
         return cls(ids, what, compared.before, *figures, compared.lead, compared.flips, edits)
 
     def state(self) -> str:

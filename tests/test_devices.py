@@ -50,9 +50,8 @@ class Cramped(torch.nn.Module):
 
 
 def run(room, message):
-    return TorchRuntime(Cramped(room, message), torch.device("cpu"))(
-        [np.full((1, 1, 1), n, np.uint8) for n in range(5)]
-    )
+    views = list(np.arange(5, dtype=np.uint8).reshape(5, 1, 1, 1))
+    return TorchRuntime(Cramped(room, message), torch.device("cpu"), half=False)(views)
 
 
 @pytest.mark.parametrize("message", ["MPS backend out of memory (MPS allocated: 9 GB)", "Invalid buffer size: 9 GB"])

@@ -91,6 +91,8 @@ def explain(workspace: Workspace, image: Path, assignments: tuple[str, ...], mod
     overrides = dict(map(_override, assignments))
     name, params = printable(str(image)), workspace.params_file().params()
 
+    import numpy as np
+
     from cbmflow.audit import performance
     from cbmflow.audit.cases import explain_case, intervention
     from cbmflow.model import ConceptModel, read_groups
@@ -103,7 +105,7 @@ def explain(workspace: Workspace, image: Path, assignments: tuple[str, ...], mod
     case = explain_case(changed, groups, image, params.audit.lime_samples, params.seed)
     made = intervention(loaded, changed.bottleneck.overrides, case.view) if overrides else None
     data = {"path": name, "truth": None, **case.data, "intervention": made}
-    rules = [asdict(rule) for rule in performance.rules(loaded.bottleneck, [""], [""])]
+    rules = [asdict(rule) for rule in performance.rules(loaded.bottleneck, [""], [""], np.zeros(1))]
     page = case_page(data, rules, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
     folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
     report = folder / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"

@@ -35,7 +35,7 @@ class RemoteLlm:
         self.params = params
         self.url = os.environ.get("OPENAI_BASE_URL") or _OPENAI
         self.model = params.model or DEFAULT_MODELS[-1]
-        self.former_models = () if params.model else DEFAULT_MODELS[:-1]
+        self.former_models: tuple[str, ...] = () if params.model else DEFAULT_MODELS[:-1]
         try:
             address = urlsplit(self.url)
             valid = address.hostname and address.scheme in ("http", "https") and address.port != 0

@@ -20,7 +20,8 @@ def group_copies(
         forebears = _forebears(signatures, ledger, details)
 
     # A group keeps its name, so that the same data keeps its version. If it falls apart, only one part can.
-    taken, group_of = set(map(_name, signatures)), {}
+    taken = set(map(_name, signatures))
+    group_of: dict[str, str] = {}
     for picture in sorted([*pictures, *([sha256] for sha256 in alone)]):
         if not any(sha256 in origin for sha256 in picture):
             origin |= {sha256: forebears[sha256] for sha256 in picture if sha256 in forebears}

@@ -86,7 +86,8 @@ def hub_commit(repo: str) -> str:
 def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
     import transformers
 
-    name, safely = str(local_folder(model, root) or model), {"trust_remote_code": False}
+    name = str(local_folder(model, root) or model)
+    safely: dict[str, Any] = {"trust_remote_code": False}
     config = hub.pretrained(transformers.AutoConfig.from_pretrained, name, **safely)
     processor = hub.pretrained(transformers.AutoImageProcessor.from_pretrained, name, [_PROCESSOR], **safely)
     classifies = any("ForImageClassification" in kind for kind in config.architectures or [])

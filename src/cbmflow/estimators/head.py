@@ -142,7 +142,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             self.n_iter_ += whole.passes
         self._keep(solution, np.zeros(len(varies)) if layer else centre, tol)
         if self.class_weight == "auto":
-            self.intercept_ = rarity.lifted(self.intercept_, labels, "auto")
+            self.intercept_: np.ndarray = rarity.lifted(self.intercept_, labels, "auto")
         return self
 
     def _tol(self, examples: Examples) -> float:
