@@ -86,6 +86,7 @@ def undrifted(sizes: list[int], correlation: float, trials: int) -> float:
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", nargs="?", help="Unused, as the images are simulated.")
     parser.add_argument("--trials", type=int, default=1000)
     trials = parser.parse_args().trials
     print("Lowest and median coverage, and median width, over the accuracies and correlations.\n")

@@ -23,7 +23,7 @@ from cbmflow.errors import UserError
 from cbmflow.flows import server, webhook
 from cbmflow.flows.inputs import Inputs, Source, assigned_keys, check, check_names, lacking, settings, source_for
 from cbmflow.logs import log
-from cbmflow.params import Params, ParamsFile
+from cbmflow.params import Params, ParamsFile, as_trained
 from cbmflow.stores import git
 from cbmflow.stores.workspace import Workspace, as_model_folder
 
@@ -95,7 +95,7 @@ def rebuild(workspace: Workspace, recipe: Recipe, folder: Path, remote_name: str
         target.check_apart_from(workspace.path_of(data))
     recipes.restore(workspace, recipe, remote_name, target)
     file = target.params_file()
-    file.tree = dict(recipe.params)
+    file.tree = as_trained(recipe.params)
     file.assign(["runner=local", "promotion.review=false"])
     if not file.params().backbone.is_stock:
         _bring_backbone(workspace, recipe, target, file)

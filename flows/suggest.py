@@ -66,7 +66,7 @@ def advise(shelf: Shelf, number: int, count: int) -> Advice:
     # A class that has a ban of its own gets no new weight, as that might be on a stand-in.
     barred = (coef == 0) & np.isin(classes, [e.label for e in version.edits if e.kind == "ban" and e.label])[:, None]
     listed, together = [], coef
-    class_weight = version.params.get("head.class_weight") or "none"
+    class_weight = version.params["head.class_weight"]
     for found in suggestions.suggest(z, labels, coef, intercept, count, barred, class_weight):
         made, together = found.correction, found.correction.applied(together)
         names = classes[made.label], classes[made.predicted], model.concepts[made.concept]

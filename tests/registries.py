@@ -15,4 +15,4 @@ def workspace_in(folder):
 def register_champion_of(cli, registry):
     """Of a workspace with one version. Returns the new version's number."""
     (card,) = cli.root.glob(".cbmflow/mlflow/artifacts/**/model.json")
-    return registry.register(Entry("key", card.parent, None, {}, {}, {}, {}, {"note.txt": Path(__file__)}))
+    return registry.register(Entry("key", card.parent, None, {}, {}, {}, {}, {"note.txt": Path(__file__)}, 0))

@@ -30,6 +30,10 @@ class S3Server:
         with suppress(BotoCoreError, ClientError):
             return self.client.list_buckets()
 
+    def takes_files(self):
+        with suppress(BotoCoreError, ClientError):
+            return self.client.put_object(Bucket=BUCKET, Key="first", Body=b"first")
+
     def files(self, prefix):
         listing = self.client.list_objects_v2(Bucket=BUCKET, Prefix=prefix)
         return [entry["Key"] for entry in listing.get("Contents", []) if not entry["Key"].endswith("/")]
@@ -63,6 +67,7 @@ def s3_server(folder):
         until(lambda: process.poll() is not None or server.is_up())
         assert process.poll() is None, (folder / "server.log").read_text()
         server.client.create_bucket(Bucket=BUCKET)
+        until(server.takes_files)
         yield server
     finally:
         process.kill()

@@ -94,10 +94,6 @@ def pictures(items):
     return {frozenset(path for path, item in items.items() if item.group == group) for group in several}
 
 
-def splits(items):
-    return {path: item.split for path, item in items.items()}
-
-
 @pytest.mark.parametrize(
     "camera",
     [{}, {"radius": 2, "kind": "PNG"}, {"radius": 30}, {"light": 0.3}, {"noise": 8, "light": 0}],
@@ -205,7 +201,10 @@ def test_the_setting_takes_effect_either_way(ingest):
     assert len({(item.label, item.split) for item in similar.values()}) == 9
     assert ingest(files) == similar
     again = ingest(files, "exact")
-    assert pictures(again) == set() and splits(again) == splits(similar)
+    assert pictures(again) == set() and ingest(files, "exact") == again
+    sizes = Counter((item.label, item.split) for item in similar.values())
+    for path in (path for path in files if again[path].split != similar[path].split):
+        assert path in set().union(*pictures(similar)) and sizes[again[path].label, again[path].split] == 1
 
 
 def as_one_group(ledger, hashes):

@@ -25,7 +25,8 @@ EASY = "--set=promotion.min_images=5", "--set=promotion.margin=0.25"
 
 def flow_runs(env):
     auth, url = tuple(env["PREFECT_API_AUTH_STRING"].split(":")), env["PREFECT_API_URL"]
-    return httpx.post(f"{url}/flow_runs/filter", json={"sort": "START_TIME_DESC"}, auth=auth).json()
+    begun = {"flow_runs": {"state": {"type": {"not_any_": ["SCHEDULED", "CANCELLED"]}}}, "sort": "START_TIME_DESC"}
+    return httpx.post(f"{url}/flow_runs/filter", json=begun, auth=auth).json()
 
 
 @pytest.mark.long

@@ -5,7 +5,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbmflow.errors import UserError
-from cbmflow.params import ParamsFile
+from cbmflow.params import Params, ParamsFile, as_trained
 from cbmflow.stores.workspace import Workspace
 
 
@@ -72,3 +72,10 @@ def test_values_are_read_as_they_were_meant(tmp_path):
     path.write_text("seed: 1", encoding="utf-16")
     with pytest.raises(UserError, match="Save it as UTF-8"):
         ParamsFile(path)
+
+
+def test_an_empty_class_weight_is_auto_in_settings_and_none_in_an_earlier_version():
+    empty = {"head": {"nec": 5, "class_weight": None}}
+    assert Params.model_validate(empty).head.class_weight == "auto"
+    assert as_trained(empty) == {"head": {"nec": 5, "class_weight": "none"}}
+    assert as_trained(Params().model_dump())["head"]["class_weight"] == "auto"

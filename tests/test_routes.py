@@ -81,7 +81,7 @@ def test_groups_columns_and_a_class_that_only_the_test_split_has(trained):
     day = next(each["accuracy"] for each in by_time["slices"] if each["value"] == "day")
     assert by_camera["groups"] and (day["right"], day["images"]) == (right, 5)
     page = Path(outcome["report"]).read_text()
-    assert "By time" in page and "the test images have 2 value(s)" in page
+    assert "By time" in page and "all others allow for other groups" in page
 
 
 class Tags(HTMLParser):

@@ -28,7 +28,8 @@ FAULTS = {
     "token of two lines": (BUCKET, {"AWS_SESSION_TOKEN": "token-5d1c\nrest"}, "Check the keys"),
     "read only": (BUCKET, keys("reader"), "denied access"),
     "no bucket": ("absent", {}, "bucket does not exist"),
-    "no server": (BUCKET, {"AWS_ENDPOINT_URL": "http://user:password-5d1c@127.0.0.1:{closed}"}, "cannot be reached"),
+    "no server": (BUCKET, {"AWS_ENDPOINT_URL": "http://127.0.0.1:{closed}"}, "cannot be reached"),
+    "password": (BUCKET, {"AWS_ENDPOINT_URL": "http://user:password-5d1c@127.0.0.1:{closed}"}, "the endpoint"),
 }
 
 
@@ -100,7 +101,8 @@ def failure(cli, *arguments):
 
 
 @pytest.mark.long(seconds=40)
-def test_a_version_is_pushed_and_a_clone_rebuilds_it(first, server, tmp_path):
+def test_a_version_is_pushed_and_a_clone_rebuilds_it(first, server, sign_in, tmp_path):
+    sign_in({"AWS_MAX_ATTEMPTS": "5"})  # as by default: a busy server may ask for another try
     cli = with_remote(first, tmp_path / "original", f"s3://{BUCKET}/data")
     assert cli("push")["files"] == len(server.files("data/")) > 50
     assert cli("push")["files"] == 0

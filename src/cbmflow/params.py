@@ -48,7 +48,7 @@ class DataParams(Section):
     test: float = Field(default=0.15, gt=0, lt=0.5)
     """The same for test."""
     copies: Literal["similar", "exact"] = "similar"
-    """What must share a split: pictures that look the same, or only `exact` copies."""
+    """What must share a split: pictures that look the same, or only `exact` copies. See [Splits](data.md#splits)."""
 
 
 class ConceptParams(Section):
@@ -172,7 +172,7 @@ class PromotionParams(Section):
     review: bool = False
     """True holds every model for a person, the first too ([the gate](retraining.md#the-gate))."""
     margin: float = Field(default=0.01, ge=0, le=1)
-    """How far validation accuracy may lie under the champion's, and the best past champion's."""
+    """How much [worse](retraining.md#no-worse) than the champion, and the best past champion, a model may be."""
     class_drop: float = Field(default=0.3, ge=0, le=1)
     """The share of its right answers that a class may lose."""
     relabelled: float = Field(default=0.2, ge=0, le=1)
@@ -343,3 +343,9 @@ def render(tree: Any) -> bytes:
 def parse(text: bytes) -> dict[str, Any]:
     """What `render` wrote."""
     return YAML(typ="safe").load(text)
+
+
+def as_trained(recorded: dict[str, Any]) -> dict[str, Any]:
+    """A version's settings. When an earlier release recorded no class_weight, it meant none."""
+    head = recorded.get("head", {})
+    return recorded | {"head": head | {"class_weight": head.get("class_weight") or "none"}}

@@ -141,7 +141,7 @@ def _accuracy(
     doubtful = added.doubtful if added else []
     if added and doubtful:
         signs += (
-            f" Of {added.images} added images, only {added.agreed} get their label from {name}: check those of "
+            f" Of {added.images} added images, {name} agrees with the label of {added.agreed}: check those of "
             f"{quoted(doubtful)}."
         )
 

@@ -102,8 +102,8 @@ def findings(overall: Accuracy, classes: Sequence[Rule], calibration: measures.C
         yield Finding(
             "weak_class",
             "warning",
-            f"The model does far worse on {quoted(behind)} than overall. Of {worst.images} images of '{behind[0]}', it "
-            f"gets {worst.right} right.",
+            f"The model does far worse on {quoted(behind)} than overall. "
+            f"Of {counted(worst.images, 'image', 'images')} of '{behind[0]}', it gets {worst.right} right.",
             "See what they are confused with, and add images of them.",
             behind,
         )

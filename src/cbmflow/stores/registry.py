@@ -102,6 +102,7 @@ class Registry:
         else:
             workspace.require()
             self.folder.mkdir(parents=True, exist_ok=True)
+            registry_address.reconnect_if_replaced(self.uri, database)
         with self._errors(), nullcontext() if self.external else self._whole(database):
             self._artifacts = registry_address.artifact_home(self.external, database)
             if self.external and registry_address.is_database(self.uri):
@@ -109,6 +110,7 @@ class Registry:
             self.client = mlflow.MlflowClient(self.uri, self.uri)
             if self._artifacts and not self.external:
                 self._follow_move(database, self._artifacts)
+                registry_address.note_connection(self.uri, database)
 
     @contextmanager
     def _whole(self, database: Path) -> Iterator[None]:

@@ -72,6 +72,27 @@ def connect_once(uri: str) -> None:
     engine.dispose()
 
 
+_connected_inodes: dict[str, int] = {}
+
+
+def note_connection(uri: str, database: Path) -> None:
+    _connected_inodes[uri] = database.stat().st_ino
+
+
+def reconnect_if_replaced(uri: str, database: Path) -> None:
+    """MLflow stays connected to a file that was deleted, or restored from a backup, and has no public way to let go."""
+    if uri not in _connected_inodes or (database.exists() and database.stat().st_ino == _connected_inodes[uri]):
+        return
+    from mlflow.store.model_registry.sqlalchemy_store import SqlAlchemyStore as ModelStore
+    from mlflow.store.tracking.sqlalchemy_store import SqlAlchemyStore as RunStore
+    from mlflow.tracking._model_registry.registry import ModelRegistryStoreRegistry
+    from mlflow.tracking._tracking_service.registry import TrackingStoreRegistry
+
+    for store, stores in ((RunStore, TrackingStoreRegistry), (ModelStore, ModelRegistryStoreRegistry)):
+        store._engine_map.pop(uri, None)
+        stores._get_store_with_resolved_uri.cache_clear()
+
+
 def artifact_home(outside: str | None, own_database: Path) -> str | None:
     """Where a new experiment is to keep its files. A server chooses for itself.
 

@@ -18,7 +18,7 @@ from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.errors import check_format
 from cbmflow.matrices import spans
 from cbmflow.model import read_folder
-from cbmflow.params import flatten, parse
+from cbmflow.params import as_trained, flatten, parse
 from cbmflow.stores import edit_log, versions
 from cbmflow.stores.database import Database
 from cbmflow.stores.registry import AUDIT, Registry
@@ -39,7 +39,7 @@ class Shelf:
         with self.registry.attached(number, [AUDIT, PARAMS]) as attached:
             audit, params = json.loads((attached / AUDIT).read_bytes()), parse((attached / PARAMS).read_bytes())
         check_format(audit["format"], summary.FORMAT, f"The audit of version {number}")
-        return audit, dict(flatten(params))
+        return audit, dict(flatten(as_trained(params)))
 
     def open(self, number: int) -> Version:
         with self.registry.download(number) as folder:
