@@ -11,9 +11,9 @@ from cbmflow import files
 from cbmflow.data.snapshot import ImageFiles
 from cbmflow.encoders.image import reduced_precision
 from cbmflow.encoders.spec import EncoderSpec, resolve
-from cbmflow.flows import server
 from cbmflow.params import Params
-from cbmflow.stores.database import Database
+from cbmflow.runtime import prefect_server
+from cbmflow.stores.duckdb import Database
 from cbmflow.stores.workspace import Workspace
 
 WARM_UP = 64
@@ -26,10 +26,11 @@ def zeros(_: EncoderSpec, contents: list[bytes]) -> np.ndarray:
 def main() -> None:
     from prefect import flow
 
-    from cbmflow.flows.embedding import Embedder
-    from cbmflow.flows.precision import JPEG_HEADROOM
+    from cbmflow.flows.embed import embed as embed_images
+    from cbmflow.runtime.cluster import cluster_for
+    from cbmflow.runtime.context import RunContext
+    from cbmflow.runtime.precision import JPEG_HEADROOM
     from cbmflow.tasks import embed
-    from cbmflow.tasks.cluster import cluster_for
 
     photos = {files.sha256(photo): photo for some in flower_photos().values() for photo in some}
     spec = resolve(Params().backbone.model, "backbone.model")
@@ -42,7 +43,8 @@ def main() -> None:
 
         @flow
         def measure() -> None:
-            with cluster_for(Params(runner="dask")) as cluster:
+            files.write(source.root / "params.yaml", b"runner: dask")
+            with cluster_for(source) as cluster:
                 vectors = []
                 for name, where in {
                     "this process": None,
@@ -52,15 +54,16 @@ def main() -> None:
                     (workspace := Workspace.at(Path(scratch, name))).private.mkdir(parents=True)
                     if len(vectors) == 2:
                         embed._embed_if_able = zeros
-                    embedder = Embedder(workspace, ImageFiles(source.snapshot), where)
-                    embedder.embed(spec, hashes[:WARM_UP])
-                    rate = (len(hashes) - WARM_UP) / timed(embedder.embed, spec, hashes)[0]
+                    run = RunContext(workspace)
+                    run.images, run.cluster = ImageFiles(source.snapshot), where
+                    embed_images(run, spec, hashes[:WARM_UP])
+                    rate = (len(hashes) - WARM_UP) / timed(embed_images, run, spec, hashes)[0]
                     vectors.append(Database(workspace).embeddings(spec.fingerprint, hashes))
                     megabytes = rate * sum(map(len, photos.values())) / len(photos) / 1e6
                     print(f"{name:24} {rate:7.1f} images/s  {megabytes:6.1f} MB/s  in {spec.precision}")
                 print(f"largest difference between the first two: {abs(vectors[0] - vectors[1]).max()}")
 
-        with server.started(source) as embedded, server.connected(embedded, source.cache):
+        with prefect_server.started(source) as embedded, prefect_server.connected(embedded, source.cache):
             measure()
 
 

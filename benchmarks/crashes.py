@@ -28,8 +28,8 @@ import psutil
 import pyarrow.parquet as pq
 
 from cbmflow.data.sample import draw_sample
-from cbmflow.model import read_folder
-from cbmflow.stores.registry import Registry
+from cbmflow.model_folder import ModelFolder
+from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.workspace import Workspace
 
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
@@ -37,13 +37,13 @@ from scripted_llm import ScriptedLlm, completion, failure
 
 # Shards of one second in place of ten, so that a small run has several.
 MAIN = """
-import sys; from cbmflow import cli; from cbmflow.flows import launch
-call = launch._call
+import sys; from cbmflow import cli; from cbmflow.app import run
+call = run.call
 def shortened(*arguments):
     from cbmflow.tasks import embed
     embed.SHARD_SECONDS = 1
     return call(*arguments)
-launch._call = shortened
+run.call = shortened
 cli.main()
 """
 SETTINGS = (
@@ -131,7 +131,7 @@ def watch_champion(root: Path, stopped: threading.Event, loads: Counter[str]) ->
         try:
             registry = Registry(Workspace.at(root), "cbmflow")
             with registry.download(registry.resolve("champion")) as folder:
-                read_folder(folder)
+                ModelFolder.read(folder)
             loads["champion loaded"] += 1
         except Exception as error:
             print(f"  the champion did not load: {error}")

@@ -16,16 +16,17 @@ from pools import past_text_filters
 
 from cbmflow import ConceptBottleneck, files
 from cbmflow.concepts import filters
-from cbmflow.concepts.sources import Concept
+from cbmflow.concepts.pool import Concept
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec, resolve
 from cbmflow.encoders.text import unit
-from cbmflow.flows.precision import JPEG_HEADROOM
 from cbmflow.method.layer import Lessons
 from cbmflow.method.probe import fit_dense_probe
-from cbmflow.stores.database import Database, shard_bytes
-from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
+from cbmflow.runtime.precision import JPEG_HEADROOM
+from cbmflow.stores.duckdb import Database, shard_bytes
+from cbmflow.stores.layout import RAW_CONCEPTS
+from cbmflow.stores.workspace import Workspace
 
 FOLDS = 6
 NECS = (5, 10, 20)

@@ -20,9 +20,9 @@ from cbmflow import ConceptBottleneck
 from cbmflow.audit.fidelity import centred_cosine
 from cbmflow.encoders.image import Encoder, reduced_precision
 from cbmflow.encoders.spec import resolve
-from cbmflow.flows.embedding import FIRST_TEACHER_IMAGES, worth_doubling
-from cbmflow.flows.precision import JPEG_HEADROOM
+from cbmflow.flows.embed import worth_doubling
 from cbmflow.params import Params
+from cbmflow.runtime.precision import FIRST_TEACHER_IMAGES, JPEG_HEADROOM
 
 TURNS, BATCH = 3, 32
 CIFAR_IMAGES = 60_000
@@ -88,7 +88,7 @@ def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     reduced = reduced_precision() or "fp32"
     photos = [photo for files in flower_photos().values() for photo in files][::11][:192]
-    print("The default backbone on flower photos (target: 2, aim: 4)")
+    print("The default backbone on flower photos")
     compare("ViT-B-32", photos, sorted({"fp32", reduced}))
     print("The same on 12-megapixel JPEGs")
     compare("ViT-B-32", [enlarged(photo) for photo in photos[::8]] * 4, [reduced])
@@ -100,9 +100,7 @@ def main() -> None:
     backbone, teacher = compare("RN50", images, ["fp32"]), compare("ViT-B-16", images, [reduced])
     plain = CIFAR_IMAGES / backbone["plain"] + CIFAR_IMAGES / teacher["plain"]
     ours = CIFAR_IMAGES / backbone["fp32"] + teacher_images() / teacher[reduced]
-    print(
-        f"  all of it: {ours / 60:.0f} minutes, plain {plain / 60:.0f}, ratio {plain / ours:.1f} (target: 4, aim: 10)"
-    )
+    print(f"  all of it: {ours / 60:.0f} minutes, plain {plain / 60:.0f}, ratio {plain / ours:.1f}")
 
 
 if __name__ == "__main__":

@@ -18,7 +18,7 @@ from cbmflow import export, files
 from cbmflow.encoders.image import Encoder, reduced_precision
 from cbmflow.encoders.spec import resolve
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.model import folder_files
+from cbmflow.model_folder import folder_files
 
 BACKBONES = ("open_clip:ViT-B-32/openai", "timm:resnet18.a1_in1k")
 HEADS = {"5 classes, 100 concepts": (5, 100), "1,000 classes, 4,500 concepts": (1000, 4500)}

@@ -21,8 +21,8 @@ from common import flower_photos
 from PIL import Image
 from planting import FAULTS, UNSEEN
 
-from cbmflow.flows import launch
-from cbmflow.flows.server import EmbeddedServer
+from cbmflow.app.run import run
+from cbmflow.runtime.prefect_server import EmbeddedServer
 from cbmflow.stores.workspace import Workspace
 
 PHOTOS, TESTED, COPIED, WRONG = 200, 30, 10, 0.05
@@ -61,7 +61,7 @@ def audit_of(root: Path, files: dict[str, bytes], seed: int) -> dict[str, Any]:
         (root / "photos" / path).write_bytes(photo)
     (root / "concepts.txt").write_text(CONCEPTS.replace(",", "\n"))
     settings = ["concepts.file=concepts.txt", "audit.examples=0", "audit.controls=false", "audit.photos=false"]
-    outcome = launch.run(Workspace.at(root), str(root / "photos"), [*settings, f"seed={seed}"])
+    outcome = run(Workspace.at(root), str(root / "photos"), [*settings, f"seed={seed}"])
     return json.loads(outcome.report.with_suffix(".json").read_bytes())
 
 

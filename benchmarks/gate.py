@@ -7,12 +7,13 @@ import numpy as np
 from common import Cifar
 
 from cbmflow import ConceptBottleneck
-from cbmflow.audit import changes, drift, gate
-from cbmflow.audit.versions import Version
+from cbmflow.audit.checks import drift
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.params import PromotionParams
+from cbmflow.promotion import changes, gate
+from cbmflow.promotion.model_version import ModelVersion
 
 START, WEEKLY, WEEKS, SAMPLES = 10_000, 300, 10, 100
 SPEC = EncoderSpec("RN50", "open_clip", "RN50", "", "", "", "", {})
@@ -34,7 +35,7 @@ def main() -> None:
 
     layer = ConceptBottleneck().fit_layer(cifar.features[:8000], cifar.lessons)
 
-    def trained(number: int, images: list[Item]) -> Version:
+    def trained(number: int, images: list[Item]) -> ModelVersion:
         dataset, classes = Dataset(images=images, skipped=[]), sorted(cifar.classes)
         train, val = (
             (cifar.features[[int(i.sha256) for i in some]], np.array([classes.index(i.label) for i in some]))
@@ -42,7 +43,7 @@ def main() -> None:
         )
         head = ConceptBottleneck().fit_head(*train, layer, cifar.concepts, val).head_
         arrays = {"centre": layer.centre, "projection": layer.weight, "coef": head.coef_, "intercept": head.intercept_}
-        return Version("", number, (SPEC, Bottleneck(classes, cifar.concepts, arrays)), dataset, {}, [])
+        return ModelVersion("", number, (SPEC, Bottleneck(classes, cifar.concepts, arrays)), dataset, {}, [])
 
     versions, champion, best = {1: trained(1, items(range(START)))}, 1, None
     for number in range(2, WEEKS + 2):

@@ -70,7 +70,7 @@ def main() -> None:
     if not torch.cuda.is_available():
         print("Skipped: there is no CUDA device.")
         return
-    print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} CPU cores, torch {torch.__version__} (target: 2)")
+    print(f"{torch.cuda.get_device_name()}, {os.cpu_count()} CPU cores, torch {torch.__version__}")
     images = photos()
     for name in ("ViT-B-32-quickgelu", "ViT-L-14-quickgelu"):
         compare(name, images)

@@ -15,7 +15,8 @@ from itertools import product
 
 import numpy as np
 
-from cbmflow.audit import drift, measures
+from cbmflow.audit import measures
+from cbmflow.audit.checks import drift
 from cbmflow.method.bottleneck import Bottleneck
 
 LAYOUTS = {

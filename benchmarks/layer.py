@@ -19,7 +19,7 @@ def main() -> None:
     ours = statistics.median(seconds for seconds, _ in runs)
     print(f"default {ours:6.2f} s  agreement {runs[0][1].agreement.mean():.3f}")
     print(f"Adam    {peer:6.2f} s  agreement {adam.agreement.mean():.3f}")
-    print(f"ratio {peer / ours:.0f} (target: 20)")
+    print(f"ratio {peer / ours:.0f}")
 
 
 if __name__ == "__main__":

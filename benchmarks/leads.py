@@ -9,7 +9,7 @@ from common import Cifar, control, data
 from pools import past_text_filters
 
 from cbmflow import ConceptBottleneck
-from cbmflow.concepts.sources import Concept
+from cbmflow.concepts.pool import Concept
 from cbmflow.encoders.spec import EncoderSpec, resolve
 from cbmflow.encoders.text import clip_embeddings
 

@@ -103,7 +103,7 @@ def main() -> None:
     rows = [compare(exact.view(files[0]), head, fast, exact) for files in photos.values()]
     error, covered, samples, needed, seconds, usual, helped = np.mean(rows, axis=0)
     print(f"Means: distance {error:.3f}, coverage {covered:.0%}, samples {samples:.0f} against {needed:.0f}")
-    print(f"  {seconds:.1f} s against {usual:.1f} s: ratio {usual / seconds:.1f} (target: 4, aim: 10)")
+    print(f"  {seconds:.1f} s against {usual:.1f} s: ratio {usual / seconds:.1f}")
     print(f"  against {helped:.1f} s with lime in our runtime: ratio {helped / seconds:.1f}")
 
 

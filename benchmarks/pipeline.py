@@ -55,8 +55,8 @@ def main() -> None:
     print(f"images {outcome['images']}")
     print("metrics", {name: round(value, 4) for name, value in outcome["metrics"].items()})
     print(f"seconds by step {outcome['computed']}")
-    print(f"first run {first:6.1f} s   plain loop {loop:6.1f} s   ratio {first / loop:.2f}   (target: at most 3)")
-    print(f"rerun     {rerun:6.1f} s   imports    {imports:6.1f} s   ratio {rerun / imports:.2f}   (target: at most 4)")
+    print(f"first run {first:6.1f} s   plain loop {loop:6.1f} s   ratio {first / loop:.2f}")
+    print(f"rerun     {rerun:6.1f} s   imports    {imports:6.1f} s   ratio {rerun / imports:.2f}")
 
 
 if __name__ == "__main__":

@@ -4,7 +4,7 @@ import numpy as np
 
 from cbmflow.concepts import filters
 from cbmflow.concepts.names import words
-from cbmflow.concepts.sources import Concept
+from cbmflow.concepts.pool import Concept
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.encoders.text import clip_embeddings, mixed_similarity, sentence_embeddings
 from cbmflow.params import FilterParams

@@ -20,7 +20,7 @@ from cbmflow.encoders.text import unit
 from cbmflow.files import sha256, write
 from cbmflow.matrices import spans
 from cbmflow.method.layer import HELD_OUT_ROWS, Lessons
-from cbmflow.stores.database import Database, shard_bytes
+from cbmflow.stores.duckdb import Database, shard_bytes
 from cbmflow.stores.workspace import Workspace
 
 FEATURES, TEACHER, CONCEPTS, CLASSES, PASSES = 1024, 512, 4000, 1000, 5
@@ -72,8 +72,8 @@ def main() -> None:
             fill(workspace := Workspace(Path(folder)), count)
             layer, solver, peak = pool.submit(train, workspace, count).result()
         totals.append(layer + solver)
-        print(f"{count:7} rows: layer {layer:.0f} s, solver {solver:.0f} s, peak {peak:.2f} GB (target: under 4)")
-    print(f"ratio {totals[1] / totals[0]:.1f} (target: at most 12)")
+        print(f"{count:7} rows: layer {layer:.0f} s, solver {solver:.0f} s, peak {peak:.2f} GB")
+    print(f"ratio {totals[1] / totals[0]:.1f}")
 
 
 if __name__ == "__main__":

@@ -19,7 +19,7 @@ from PIL import Image
 from cbmflow import files
 from cbmflow.encoders.spec import resolve
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.model import folder_files
+from cbmflow.model_folder import folder_files
 
 LOADS = {"one request of one image": (1, 1), "eight requests at once": (8, 1), "one request of four images": (1, 4)}
 

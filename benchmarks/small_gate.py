@@ -10,20 +10,20 @@ import numpy as np
 from common import Cifar
 
 from cbmflow import ConceptBottleneck
-from cbmflow.audit import gate
-from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.layer import ConceptLayer
 from cbmflow.params import PromotionParams
+from cbmflow.promotion import gate
+from cbmflow.promotion.model_version import ModelVersion
 
 TRIALS, CLASSES, START, CONCEPTS = 200, 5, 300, 120
 SPLITS = ["val"] * 3 + ["test"] * 3 + ["train"] * 14
 SPEC = EncoderSpec("RN50", "open_clip", "RN50", "", "", "", "", {})
 
 
-def trained(features: np.ndarray, labels: np.ndarray, layer: ConceptLayer, nec: int = 10) -> Version:
+def trained(features: np.ndarray, labels: np.ndarray, layer: ConceptLayer, nec: int = 10) -> ModelVersion:
     """On as many of the first rows as there are labels."""
     splits = np.array([SPLITS[row // CLASSES % len(SPLITS)] for row in range(len(labels))])
     train, val = ((features[: len(labels)][splits == name], labels[splits == name]) for name in ("train", "val"))
@@ -35,7 +35,7 @@ def trained(features: np.ndarray, labels: np.ndarray, layer: ConceptLayer, nec: 
         for row, (label, split) in enumerate(zip(labels, splits, strict=True))
     ]
     model = Bottleneck([str(k) for k in range(CLASSES)], concepts, arrays)
-    return Version("", 1, (SPEC, model), Dataset(images=items, skipped=[]), {}, [])
+    return ModelVersion("", 1, (SPEC, model), Dataset(images=items, skipped=[]), {}, [])
 
 
 def trial(cifar: Cifar, layer: ConceptLayer, seed: int) -> Iterator[tuple[str, float, str]]:
@@ -49,7 +49,7 @@ def trial(cifar: Cifar, layer: ConceptLayer, seed: int) -> Iterator[tuple[str, f
     def features(_: EncoderSpec, hashes: Sequence[str]) -> Iterator[tuple[Sequence[str], np.ndarray]]:
         yield hashes, rows[list(map(int, hashes))]
 
-    def truth(version: Version) -> float:
+    def truth(version: ModelVersion) -> float:
         return np.mean(version.bottleneck.logits(rows[2 * START :]).argmax(axis=1) == labels[2 * START :])
 
     old, added = trained(rows, labels[:START], layer), labels[START : 2 * START]

@@ -45,7 +45,7 @@ def main() -> None:
         f"SparseHead {ours:7.2f} s  {describe(head.coef_, head.intercept_)}, gap {head.gap_:.1g}, {head.n_iter_} passes"
     )
     print(f"glm-saga   {peer:7.2f} s  {describe(linear.weight.numpy(), linear.bias.numpy())}")
-    print(f"ratio {peer / ours:.0f} (target: 100)")
+    print(f"ratio {peer / ours:.0f}")
 
 
 if __name__ == "__main__":

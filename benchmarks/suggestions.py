@@ -8,7 +8,7 @@ python benchmarks/suggestions.py DATA
 from common import Cifar
 
 from cbmflow import ConceptBottleneck
-from cbmflow.audit.suggestions import score, suggest
+from cbmflow.editing.suggestions import score, suggest
 
 TRAIN = 45_000
 

@@ -8,8 +8,8 @@ from pathlib import Path
 
 from common import data, timed
 
-from cbmflow.data.parquet import contents
-from cbmflow.data.sources import list_data
+from cbmflow.data.readers.parquet_rows import contents
+from cbmflow.data.readers.registry import list_data
 
 SIZES = 5_000, 15_000, 50_000
 # Each measurement has a process of its own, which counts the files that it opens in the data folder.
@@ -25,20 +25,21 @@ def memory(kind):
 """
 INGEST = """
 import json, pathlib, time, dvc.repo
-from cbmflow.flows.inputs import gather
+from cbmflow.runtime.inputs import check
+from cbmflow.runtime.context import RunContext
 from cbmflow.params import DataParams, Params
-from cbmflow.stores import versions
+from cbmflow.stores import dvc
 from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.ingest import ingest
+from cbmflow.tasks.ingest import take_snapshot
 workspace, params = Workspace.at(sys.argv[1]), Params(data=DataParams(path=photos))
 before, started = memory("VmRSS"), time.perf_counter()
-ingest.__wrapped__(workspace, gather(workspace, params).listing, params.data, 0)
+take_snapshot.__wrapped__(RunContext(workspace), check(workspace, params).listing, params.data, 0)
 ingested = time.perf_counter()
 for name in ("params.yaml", "metrics.json", "concepts/raw.json", "concepts/filtered.json"):
     (workspace.root / name).parent.mkdir(exist_ok=True)
     (workspace.root / name).write_text("{}")
 grown = memory("VmHWM") - before
-versions.record(workspace.root, lambda: None)
+dvc.record(workspace.root, lambda: None)
 print(json.dumps([ingested - started, grown, time.perf_counter() - ingested, memory("VmHWM") - before, len(opened)]))
 """
 RUN = """

@@ -1,1 +1,1 @@
-"""Prefect flows: the order of the steps, and the server that records them."""
+"""Prefect flows: the order of the steps. Start at train.py."""

@@ -1,126 +1,126 @@
-"""The audit flow: any registered model, on its own test split or on new images."""
+"""The audit flow: any model, on its own test split or on new images."""
 
-import shutil
-from contextlib import ExitStack
 from dataclasses import replace
+from functools import partial
 
-from prefect import flow
-from prefect.states import Completed, State
+from prefect.states import State
 
-from cbmflow import files
-from cbmflow.audit.edits import records
-from cbmflow.audit.lineage import Lineage
-from cbmflow.data.incoming import list_incoming
+from cbmflow.audit.record import AuditRecord, Lineage
+from cbmflow.data.dataset import Dataset
 from cbmflow.data.listing import Listing
-from cbmflow.data.snapshot import ImageFiles, Snapshot
-from cbmflow.data.sources import contents, opened
+from cbmflow.data.snapshot import ImageFiles
+from cbmflow.edits import records_of
 from cbmflow.errors import UserError
-from cbmflow.flows.embedding import Embedder
-from cbmflow.flows.examine import examine, write_report
-from cbmflow.flows.outcomes import AuditOutcome
-from cbmflow.flows.precision import as_run_here
-from cbmflow.flows.recall import Recalled, recall, training_data
-from cbmflow.flows.watching import show, watched
-from cbmflow.model import read_applied
+from cbmflow.files import digest
+from cbmflow.flows.embed import embed
+from cbmflow.flows.evaluate import evaluate
+from cbmflow.model_folder import ModelFolder, folder_files
 from cbmflow.params import Params
-from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.cache import File, software
-from cbmflow.tasks.cluster import Cluster, cluster_for
-from cbmflow.tasks.ingest import take_in
+from cbmflow.results import AuditResult
+from cbmflow.runtime.context import RunContext
+from cbmflow.runtime.precision import Precisions
+from cbmflow.runtime.run_state import completed, main_flow
+from cbmflow.runtime.software import software
+from cbmflow.stores.model_versions import RegisteredVersion, read_model_into
+from cbmflow.stores.workspace import as_model_folder
+from cbmflow.tasks.audit import AuditTarget
+from cbmflow.tasks.encoders import teacher_of
+from cbmflow.tasks.ingest import DataVersion, take_in_new_images
+from cbmflow.tasks.report import write_report
 
-_ARTIFACT = "cbmflow-audit"
 
+@main_flow("cbmflow-audit")
+def audit(run: RunContext, listing: Listing | None = None, model: str = "champion", photos: bool = True) -> State:
+    """`model` is a version, an alias or a model folder. The state's name is the verdict."""
+    workspace, params = run.workspace, run.workspace.params_file().params()
+    version, folder, record = _open(run, model, params)
+    target = _target(run, version, folder, record)
+    name = f"{run.registry.name}, version {version.number}" if version else model
+    dataset = version.dataset if version and version.has_images() else None
 
-@flow(name="cbmflow-audit", persist_result=False, result_serializer="json")
-def audit(
-    root: str, data: str | None = None, model: str = "champion", photos: bool = True, unpacked: bool = False
-) -> State:
-    """The state's name is the verdict. If the caller has `unpacked` an archive, `data` is only its name."""
-    workspace = Workspace.at(root)
     # Copies, as the files may change meanwhile. They are no data version, so they stay out of the snapshot.
-    incoming = Snapshot(workspace.cache / "incoming")
-    with watched(workspace, _ARTIFACT), ExitStack() as stack:
-        stack.callback(shutil.rmtree, incoming.root, ignore_errors=True)
-        stack.callback(files.remove, workspace.unpacked("audit").home)
-        params = workspace.params_file().params()
-        params = params.model_copy(
-            update={"audit": params.audit.model_copy(update={"photos": photos and params.audit.photos})}
+    with workspace.incoming() as copies:
+        run.images, arrival, new_data = ImageFiles(copies, version.images if version and dataset else None), None, None
+        if listing:
+            arrived, unknown = take_in_new_images(run, listing, target.classes, copies, params.data)
+            used = [item for item in dataset.images if item.split != "test"] if dataset else []
+            dataset = arrived.model_copy(update={"images": used + arrived.images})
+            arrival, new_data = record.arrival(unknown), digest(arrived.images)[:32]
+        elif not dataset:
+            raise UserError(
+                f"DVC's cache in {workspace.root} lacks the data that {name} was trained on. Fetch it with: dvc fetch "
+                "--all-commits. Or give new images, as in: cbmflow audit photos"
+            )
+        target = _as_run_here(run, target, dataset)
+        embed(run, target.backbone, [item.sha256 for item in dataset.images])
+        evaluation = evaluate(run, target, DataVersion(run, dataset), params, arrival)
+
+        trained_with = workspace.addresses.hidden(version.params) if version else {}
+        lineage = Lineage(
+            registered=name if version else None,
+            versions=version.versions if version else {},
+            backbone=target.backbone,
+            teacher=target.teacher,
+            concept_source=record.lineage.concept_source if record.lineage else None,
+            params=trained_with,
+            intended_use=params.audit.intended_use or trained_with.get("audit.intended_use"),
+            new_data=new_data,
+            audit_seed=params.seed,
+            audited_with=software(),
         )
-        recalled, cluster = recall(workspace, params, model), stack.enter_context(cluster_for(params))
-        listing = _listed(workspace, params, data, unpacked) if data else None
-        outcome = _audit(workspace, params, recalled, listing, incoming, cluster)
-        show(_ARTIFACT, outcome.summary())
-    return Completed(name=outcome.verdict.level.capitalize(), message=outcome.verdict.headline, data=outcome)
+        since = {"lineage": lineage, "edits": records_of(version.edit_log if version else [], folder.edit_statuses)}
+        shown = params.audit.model_copy(update={"photos": photos and params.audit.photos})
+        outside = run.registry.external if version else None
+        pages = write_report(run, evaluation.audit.data, evaluation.measured.examples, since, shown, outside)
 
-
-def _listed(workspace: Workspace, params: Params, data: str, unpacked: bool) -> Listing:
-    archive = workspace.unpacked("audit")
-    if unpacked:
-        source = contents(archive, data, params.data)
-    else:
-        source = opened(workspace.origin_of(data, "schedule.audit_data"), params.data, archive, ask=True)
-    with source as (path, within):
-        return list_incoming(path, params.data, within)
-
-
-def _audit(
-    workspace: Workspace,
-    params: Params,
-    recalled: Recalled,
-    data: Listing | None,
-    incoming: Snapshot,
-    cluster: Cluster | None,
-) -> AuditOutcome:
-    subject, arrival, digest = recalled.subject, None, None
-    dataset, held = training_data(workspace, recalled)
-    if data:
-        arrived, unknown = take_in(workspace, data, subject.classes, incoming, params.data)
-        used = [item for item in dataset.images if item.split != "test"] if dataset else []
-        dataset = arrived.model_copy(update={"images": used + arrived.images})
-        arrival, digest = replace(recalled.arrival, unknown=unknown), files.digest(arrived.images)[:32]
-    elif dataset is None:
-        raise UserError(
-            f"DVC's cache in {workspace.root} lacks the data that {recalled.name} was trained on. Fetch it with: dvc "
-            "fetch --all-commits. Or give new images, as in: cbmflow audit photos"
-        )
-
-    embedder = Embedder(workspace, ImageFiles(incoming, held), cluster)
-    subject = as_run_here(embedder, subject, dataset)
-    embedder.embed(subject.backbone, [item.sha256 for item in dataset.images])
-    manifest = File.store(workspace, "manifest.json", files.json_bytes(dataset))
-    examined = examine(embedder, subject, dataset, manifest, arrival, params.audit, params.seed)
-    lineage = Lineage(
-        registered=recalled.name if recalled.version else None,
-        versions=recalled.versions,
-        backbone=subject.backbone,
-        teacher=subject.teacher,
-        concept_source=recalled.concept_source,
-        params=recalled.params,
-        intended_use=params.audit.intended_use or recalled.params.get("audit.intended_use"),
-        new_data=digest,
-        audit_seed=params.seed,
-        audited_with=software(),
+    number, tag = (
+        version.number if version else None,
+        f"{'new' if listing else 'test'}-{digest(pages.data, shown.photos)[:8]}",
     )
-    edits = records(recalled.edits, read_applied(workspace.root / subject.model.folder))
-    reported = write_report(embedder, examined, lineage, params.audit, recalled.registry, {"edits": edits})
-
-    name = f"{'new' if data else 'test'}-{files.digest(reported.data, params.audit.photos)[:8]}"
-    folder = workspace.reports(f"audit-{f'v{recalled.version}' if recalled.version else subject.model.model_id}-{name}")
-    reported.data.copy_to(workspace, folder / "audit.json")
-    page = reported.page.copy_to(workspace, folder / "audit.html")
-    if recalled.registry and recalled.version:
-        attached = {"audit.html": reported.registry_page, "audit.json": reported.data}
-        recalled.registry.attach(recalled.version, {f"audits/{name}/{n}": f.at(workspace) for n, f in attached.items()})
-    audited = examined.audited
-    return AuditOutcome(
-        model=recalled.name,
-        version=recalled.version,
-        new_data=bool(data),
-        accuracy=audited.metrics.get("accuracy"),
+    reports = workspace.reports(f"audit-{f'v{number}' if number else target.model.model_id}-{tag}")
+    run.copy(pages.data, reports / "audit.json")
+    if number:
+        attached = {"audit.html": pages.registry_page, "audit.json": pages.data}
+        run.registry.attach(number, {f"audits/{tag}/{key}": run.path(file) for key, file in attached.items()})
+    result = AuditResult(
+        model=name,
+        version=number,
+        new_data=bool(listing),
         images=dataset.counts()["test"],
         labelled=sum(bool(item.label) for item in dataset.split("test")),
-        verdict=audited.verdict,
-        findings=audited.findings,
-        metrics=audited.metrics,
-        report=page.at(workspace),
+        verdict=evaluation.audit.verdict,
+        findings=evaluation.audit.findings,
+        metrics=evaluation.metrics,
+        report=run.path(run.copy(pages.page, reports / "audit.html")),
     )
+    return completed(result.verdict.level, result, result.verdict.headline)
+
+
+def _open(run: RunContext, model: str, params: Params) -> tuple[RegisteredVersion | None, ModelFolder, AuditRecord]:
+    if path := as_model_folder(model):
+        folder = read_model_into(run.workspace, path)
+        _ = folder.fates  # a folder without them is refused before any work
+        return None, folder, AuditRecord(teacher=params.teacher.model)
+    run.open_registry()
+    version = run.versions.open(run.registry.resolve(model))
+    return version, version.folder, version.record
+
+
+def _target(
+    run: RunContext, version: RegisteredVersion | None, folder: ModelFolder, record: AuditRecord
+) -> AuditTarget:
+    stored = run.versions.baselines(version) if version else {}
+    baselines = {name: run.save("linear.safetensors", data) for name, data in stored.items()}
+    teacher = teacher_of(run, record, folder.backbone)
+    classes = folder.bottleneck.classes
+    return AuditTarget(run.save_model(folder.contents), classes, folder.backbone, teacher, record.training(), baselines)
+
+
+def _as_run_here(run: RunContext, target: AuditTarget, dataset: Dataset) -> AuditTarget:
+    """In fp32, as it predicts here, if its own precision cannot be had."""
+    backbone, teacher = Precisions(run, dataset, partial(embed, run)).for_audit(target.backbone, target.teacher)
+    folder = run.open_model(target.model)
+    if backbone != target.backbone:
+        changed = run.save_model(folder.contents | folder_files(backbone, folder.bottleneck))
+        target = replace(target, model=target.model.model_copy(update={"files": changed.files}))
+    return replace(target, backbone=backbone, teacher=teacher)

@@ -1,128 +1,135 @@
-"""From a trained model to a registered, audited version, with the gate's ruling carried out."""
+"""From an audited model to a registered version, with the gate's ruling carried out and announced."""
 
-import textwrap
-from collections.abc import Callable
 from dataclasses import dataclass
 from typing import Any
 
-from cbmflow.audit import edits as audited_edits
-from cbmflow.audit.lineage import Lineage
-from cbmflow.edits import Edit, Editing, edits_version
-from cbmflow.flows.embedding import Embedder
-from cbmflow.flows.examine import examine, write_report
-from cbmflow.flows.fit import Basis, Fitted, with_baselines
-from cbmflow.flows.judge import judge
-from cbmflow.flows.outcomes import Outcome
-from cbmflow.model import read_applied
-from cbmflow.stores import edit_log
-from cbmflow.stores.promotions import Promotions
-from cbmflow.stores.registry import CHAMPION
-from cbmflow.stores.shelf import Shelf
-from cbmflow.stores.standings import EDIT_TAG, name_of, ruling_tags
-from cbmflow.stores.workspace import EDITS
-from cbmflow.tasks import compare, record
-from cbmflow.tasks.cache import File, software
-from cbmflow.tasks.concepts import RawConcepts
+from cbmflow.audit.record import Lineage
+from cbmflow.concepts.pool import Pool
+from cbmflow.edits import Edit, EditCommand, records_of
+from cbmflow.files import digest
+from cbmflow.flows.evaluate import Evaluation
+from cbmflow.flows.fit import FitResult, TrainingInputs
+from cbmflow.params import PromotionParams
+from cbmflow.promotion.gate import Ruling
+from cbmflow.promotion.model_version import ModelVersion
+from cbmflow.promotion.status import CHAMPION
+from cbmflow.results import RunResult
+from cbmflow.runtime import webhook
+from cbmflow.runtime.context import RunContext
+from cbmflow.runtime.run_state import subflow
+from cbmflow.runtime.software import software
+from cbmflow.stores.mlflow.tags import name_of, version_tags
+from cbmflow.tasks import gate, record
+from cbmflow.tasks.report import write_report
 
 
 @dataclass(frozen=True)
 class Candidate:
-    basis: Basis
+    training: TrainingInputs
     edits: list[Edit]
-    fitted: Fitted
-    version: Callable[[dict[str, float]], record.Versioned]
-    """Given its metrics, puts its data and concepts in DVC."""
-    editing: Editing | None = None
+    fitted: FitResult
+    evaluation: Evaluation
+    in_dvc: record.DvcRecord
+    command: EditCommand | None = None
     """What a person has just asked for, if that is why it was made."""
 
 
-def _versioned(embedder: Embedder, candidate: Candidate, metrics: dict[str, float]) -> record.Versioned:
-    versioned = candidate.version(metrics)
-    if not candidate.edits:
-        return versioned
-    log = File.store(embedder.workspace, EDITS, edit_log.as_bytes(candidate.edits))
-    return record.Versioned(
-        versions=versioned.versions | edits_version(candidate.edits), files=versioned.files | {EDITS: log}
+@subflow("cbmflow-release")
+def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
+    """With how the run ended: the gate's ruling; "reverted", if the model is an earlier version; or "unchanged"."""
+    training, edits, evaluation = candidate.training, candidate.edits, candidate.evaluation
+    params, dataset, audit, model = training.params, training.data.dataset, evaluation.audit, evaluation.target.model
+    in_dvc, folder = record.with_edits(run, candidate.in_dvc, edits), run.open_model(model)
+
+    # A version is one model with one audit, on one data and concept version. None is registered twice.
+    identity = digest(model.model_id, audit.data.sha256, params.audit, in_dvc.versions, params.registry.name)
+    known, pool = run.registry.find(identity), in_dvc.versions["raw_concept_version"]
+    weights, settings = (folder.backbone, folder.bottleneck), params.flat()
+    new = ModelVersion(digest(identity, settings), known, weights, dataset, settings, audit.shortcuts, edits, pool)
+    ruling, changes, is_news = _judge(
+        run, new, in_dvc.versions | {"model_id": model.model_id}, params.promotion, candidate.command
     )
 
+    edit_records = records_of(edits, folder.edit_statuses)
+    since = {"lineage": _lineage(run, candidate, in_dvc), "gate": ruling, "changes": changes, "edits": edit_records}
+    pages = write_report(run, audit.data, evaluation.measured.examples, since, params.audit, run.registry.external)
+    number = known
+    if not number:
+        tags = version_tags(ruling, candidate.command)
+        number = record.register(
+            run, identity, evaluation.target, evaluation.metrics, pages, in_dvc, tags, params
+        ).number
+    report_name = run.workspace.report_name(run.registry.is_own, name_of(number, identity))
+    tables = training.data.manifest, candidate.fitted.filtered, evaluation.measured.predictions
+    published = record.publish(run, number, report_name, *tables, pages)
 
-def _short(editing: Editing) -> Editing:
-    return editing.model_copy(update={"what": textwrap.shorten(editing.what, 1000)})  # MLflow limits a tag's length
-
-
-def release(embedder: Embedder, candidate: Candidate, promotions: Promotions) -> tuple[Outcome, bool]:
-    """The outcome, and whether its ruling is news."""
-    basis, edits, fitted, editing = candidate.basis, candidate.edits, candidate.fitted, candidate.editing
-    workspace, registry, params, dataset = embedder.workspace, promotions.registry, basis.params, basis.dataset
-    subject = with_baselines(embedder, basis, fitted)
-    model, examined = (
-        subject.model,
-        examine(embedder, subject, dataset, basis.manifest, None, params.audit, params.seed),
+    before = run.registry.aliases().get(CHAMPION)
+    if ruling and is_news:
+        ruling = run.promotions.carry_out(number, ruling)
+    champion = run.registry.aliases().get(CHAMPION)
+    result = RunResult(
+        version=number,
+        model_id=model.model_id,
+        registered=not known,
+        promoted=champion == number and before != number,
+        champion=champion,
+        gate=ruling,
+        changes=changes,
+        edits=edit_records,
+        classes=dataset.classes,
+        images=dataset.counts(),
+        embedded=sum(item.sha256 in run.embedded for item in dataset.images),
+        teacher_images=len(run.strings(candidate.fitted.sample.train)),
+        report=run.path(published.page),
+        example=run.images.file(dataset.split("test")[0].sha256),
+        synthetic=dataset.synthetic,
+        data_version=in_dvc.versions["data_version"],
+        concept_version=in_dvc.versions["concept_version"],
+        metrics=evaluation.metrics,
+        verdict=audit.verdict,
+        findings=audit.findings,
+        skipped=dataset.skipped,
+        computed=run.computed(),
     )
-    audited, metrics = examined.audited, examined.audited.metrics | fitted.trained.diagnostics
-    versioned = _versioned(embedder, candidate, metrics)
+    state = webhook.announce(run.promotions, result, is_news)
+    run.promotions.remember()
+    return result, state
 
-    identity = record.identity(model, audited.data, params, versioned)
-    known, pool = registry.find(identity), versioned.versions["raw_concept_version"]
-    new = compare.challenger(
-        workspace, identity, known, model, dataset, params, examined.evidence.shortcuts, edits, pool
-    )
-    judged = judge(new, model.model_id, promotions, Shelf(workspace, registry), params.promotion, editing)
-    lineage = Lineage(
-        versions=versioned.versions | {"code_version": software()["code_version"]},
-        backbone=subject.backbone,
-        teacher=subject.teacher,
+
+def _judge(
+    run: RunContext, new: ModelVersion, tags: dict[str, str], params: PromotionParams, command: EditCommand | None
+) -> tuple[Ruling | None, dict[str, Any] | None, bool]:
+    """The ruling, what changed, and whether the ruling has yet to be carried out and announced.
+
+    A version is judged once. It is judged again only if the gate's settings change while it is the newest, and has
+    never been the champion. So no later run undoes a rollback.
+    """
+    if new.number is None:
+        ruling = gate.judge(run, new, tags, params, command)
+        old = run.versions.first_readable(command.parent if command else None, ruling.champion, run.promotions.newest())
+        if not old or (old.dataset and new.dataset and old.dataset.synthetic != new.dataset.synthetic):
+            return ruling, None, True
+        return ruling, run.read(gate.describe_changes(run, old, new), dict[str, Any]), True
+    status, changes = run.promotions.statuses()[new.number], run.versions.audit_record(new.number).changes
+    if not status.gate:  # it was registered without one, and a person may have chosen against it since
+        return None, changes, False
+    if status.has_served or new.number != run.promotions.newest() or status.gate.settings == params:
+        return status.gate, changes, not status.announced
+    ruling = gate.judge(run, new, tags, params, status.edit)
+    run.promotions.record(new.number, ruling)
+    return ruling, changes, True
+
+
+def _lineage(run: RunContext, candidate: Candidate, in_dvc: record.DvcRecord) -> Lineage:
+    params, target = candidate.training.params, candidate.evaluation.target
+    return Lineage(
+        versions=in_dvc.versions | {"code_version": software()["code_version"]},
+        backbone=target.backbone,
+        teacher=target.teacher,
         # A server's address is of no use to a reader, and may be private.
-        concept_source=basis.raw.read(workspace, RawConcepts).source.partition(" at ")[0],
+        concept_source=run.read(candidate.training.pool, Pool).source.partition(" at ")[0],
         params=params.flat(),
         intended_use=params.audit.intended_use,
         audit_seed=params.seed,
         audited_with=software(),
     )
-    records = audited_edits.records(edits, read_applied(workspace.root / model.folder))
-    since: dict[str, Any] = {"gate": judged.ruling, "changes": judged.changes, "edits": records}
-    reported = write_report(embedder, examined, lineage, params.audit, registry, since)
-    tags = ruling_tags(judged.ruling) if judged.ruling else {}
-    tags |= {EDIT_TAG: _short(editing).model_dump_json(), "parent": str(editing.parent)} if editing else {}
-    after = promotions.missing().last_number()
-    number = known or (
-        record.register(
-            workspace, identity, model, subject.baselines, metrics, reported, versioned, tags, params, after
-        ).version
-    )
-
-    folder = workspace.report_name(registry.is_own, name_of(number, identity))
-    published = record.publish(
-        workspace, number, folder, basis.manifest, fitted.filtered, examined.evidence.predictions, reported
-    )
-    before = registry.aliases().get(CHAMPION)
-    ruling = promotions.carry_out(number, judged.ruling) if judged.open and judged.ruling else judged.ruling
-    champion = registry.aliases().get(CHAMPION)
-    outcome = Outcome(
-        version=number,
-        model_id=model.model_id,
-        registered=not known,
-        promoted=champion == number != before,
-        champion=champion,
-        gate=ruling,
-        changes=judged.changes,
-        edits=records,
-        accuracy=audited.metrics["accuracy"],
-        nec=audited.metrics["nec"],
-        concepts=int(audited.metrics["concepts_kept"]),
-        classes=dataset.classes,
-        images=dataset.counts(),
-        embedded=sum(item.sha256 in embedder.done for item in dataset.images),
-        teacher_images=len(fitted.taught.train.read(workspace, list[str])),
-        report=published.page.at(workspace),
-        example=embedder.images.file(dataset.split("test")[0].sha256),
-        synthetic=dataset.synthetic,
-        data_version=versioned.versions["data_version"],
-        concept_version=versioned.versions["concept_version"],
-        metrics=metrics,
-        verdict=audited.verdict,
-        findings=audited.findings,
-        skipped=dataset.skipped,
-        computed={},
-    )
-    return outcome, judged.open

@@ -1,121 +1,160 @@
-"""Step 7: gather what was measured of a model into its audit."""
+"""Predict the audited images, and run the audit's checks."""
 
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from typing import Any
 
-import numpy as np
 from pydantic import BaseModel
 
-from cbmflow.audit.classifier import OwnClassifier
-from cbmflow.audit.copies import CopyCheck
+from cbmflow.audit import summary
+from cbmflow.audit.baselines import Linear
+from cbmflow.audit.checks import registry
+from cbmflow.audit.checks.base import CheckResult
+from cbmflow.audit.evidence import DataEvidence, Evidence, Prediction, predictions_for
 from cbmflow.audit.findings import Finding, Verdict
-from cbmflow.audit.labels import LabelCheck
-from cbmflow.audit.shortcuts import ShortcutCheck
-from cbmflow.audit.summary import Answers, Arrival, Checks, Model, Training, build_audit, examined
-from cbmflow.concepts.filters import FilteredConcepts
-from cbmflow.data.dataset import Dataset
+from cbmflow.audit.record import Arrival, Training
+from cbmflow.data.dataset import Dataset, Item
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.files import json_bytes
-from cbmflow.matrices import Matrix, Subset
-from cbmflow.method.head import CurvePoint
-from cbmflow.model import read_applied, read_folder, read_groups
-from cbmflow.stores.database import Database
-from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.baselines import read_linear
-from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.cases import Explained, Prediction
-from cbmflow.tasks.head import Stored
+from cbmflow.params import AuditParams, Params
+from cbmflow.runtime.artifacts import CachedModel, File
+from cbmflow.runtime.cache import step
+from cbmflow.runtime.context import RunContext
+from cbmflow.stores.layout import LEDGER
+from cbmflow.tasks.baselines import ShortcutScope
+from cbmflow.tasks.cases import Example
 
 
-class Example(BaseModel):
-    row: int
-    """In the test split."""
-    kind: str
-    explained: Explained
+@dataclass(frozen=True)
+class AuditTarget:
+    """A model, with what was made and learned in training it."""
+
+    model: CachedModel
+    classes: list[str]
+    backbone: EncoderSpec
+    teacher: EncoderSpec
+    training: Training
+    baselines: dict[str, File]
+
+    def judge_of_labels(self) -> File | CachedModel:
+        return self.baselines.get("dense", self.model)
 
 
-class Evidence(BaseModel):
-    """The results of the audit's other steps."""
+class AuditScope(BaseModel):
+    """What every check is given, the model aside."""
+
+    manifest: File
+    classes: list[str]
+    backbone: str
+    new: bool
+    settings: AuditParams
+    exact_copies: bool
+    seed: int
+
+    @classmethod
+    def of(cls, target: AuditTarget, manifest: File, params: Params, new: bool) -> "AuditScope":
+        settings = AuditParams(**params.audit.model_dump(exclude={"photos", "remote_photos", "intended_use"}))
+        return cls(
+            manifest=manifest,
+            classes=target.classes,
+            backbone=target.backbone.fingerprint,
+            new=new,
+            settings=settings,
+            exact_copies=params.data.copies == "exact",
+            seed=params.seed,
+        )
+
+
+class Measurements(BaseModel):
+    """The results of the audit's earlier steps."""
 
     predictions: File
-    baselines: dict[str, File]
     zero_shot: File
-    zero_shot_images: int
-    """How many of the test split's first images the teacher has embedded."""
-    shortcuts: File
-    labels: File
-    copies: File
-    classifier: File | None
+    seen_by_teacher: int
+    """How many of the test split's first images."""
+    shortcut_scope: ShortcutScope
+    own_classifier: str | None
     examples: list[Example]
 
 
-class Audited(BaseModel):
+class AuditDocument(BaseModel):
     data: File
     """All of audit.json but the lineage, which names the code, and so would make each release a new model version."""
     metrics: dict[str, float]
     verdict: Verdict
     findings: list[Finding]
+    shortcuts: list[dict[str, Any]]
 
 
-def _answers(workspace: Workspace, file: File, features: Matrix) -> Answers:
-    linear = read_linear(workspace, file)
-    return Answers(linear.predict(features), [CurvePoint(*point) for point in linear.curve.tolist()])
+@step("predict")
+def predict(run: RunContext, model: CachedModel, manifest: File) -> File:
+    """The test split, in order."""
+    folder, test = run.open_model(model), run.read(manifest, Dataset).split("test")
+    with run.database.matrix(folder.backbone.fingerprint, [item.sha256 for item in test]) as features:
+        return run.save("predictions.json", list(predictions_for(folder.bottleneck, test, features)))
+
+
+@contextmanager
+def _data_evidence(run: RunContext, scope: AuditScope) -> Iterator[DataEvidence]:
+    with ExitStack() as stack:
+        yield DataEvidence(
+            **scope.model_dump(exclude={"manifest", "settings"}),
+            dataset=run.read(scope.manifest, Dataset),
+            settings=scope.settings,
+            embeddings=lambda encoder, items: stack.enter_context(
+                run.database.matrix(encoder, [i.sha256 for i in items])
+            ),
+            image_file=run.images.file,
+            ledger_file=run.workspace.root / LEDGER,
+            cache=run.workspace.cache,
+        )
+
+
+@step("data-checks", "Checking the data")
+def check_data(run: RunContext, scope: AuditScope, judge: File | CachedModel | None) -> File:
+    """These stay cached while only the model changes. `judge` is a classifier that has seen none of the images."""
+    with _data_evidence(run, scope) as evidence:
+        if judge:
+            classifier = Linear(**run.arrays(judge)) if isinstance(judge, File) else run.open_model(judge).bottleneck
+            evidence.judge = classifier.logits
+        return run.save("checks.json", registry.run_data_checks(evidence))
 
 
 @step("audit", "Measuring the model")
-def audit(
-    workspace: Workspace,
-    model: Stored,
-    training: Training,
-    teacher: EncoderSpec,
-    manifest: File,
+def check_model(
+    run: RunContext,
+    scope: AuditScope,
+    target: AuditTarget,
     arrival: Arrival | None,
-    evidence: Evidence,
-    seed: int,
-) -> Audited:
-    dataset, database, folder = manifest.read(workspace, Dataset), Database(workspace), workspace.root / model.folder
-    backbone, bottleneck = read_folder(folder)
-    fates = model.files["concepts.json"].read(workspace, FilteredConcepts).concepts
-    predictions = evidence.predictions.read(workspace, list[Prediction])
-    number = {label: k for k, label in enumerate(bottleneck.classes)}
-    checks = Checks(
-        evidence.shortcuts.read(workspace, ShortcutCheck),
-        evidence.labels.read(workspace, LabelCheck | None),  # type: ignore[arg-type]
-        evidence.copies.read(workspace, CopyCheck),
-        evidence.classifier.read(workspace, OwnClassifier) if evidence.classifier else None,
-    )
-    examples = [
-        {"path": row.path, "sha256": row.sha256, "truth": row.label or None, "kind": example.kind}
-        | example.explained.data.read(workspace, dict[str, Any])
-        for example in evidence.examples
-        for row in [predictions[example.row]]
-    ]
-    hashes = [item.sha256 for item in examined(dataset, bool(arrival))]
-    with database.matrix(backbone.fingerprint, hashes) as features:
-        tested = Subset(features, np.arange(len(hashes) - len(predictions), len(hashes)))
-        rivals = {name: _answers(workspace, file, tested) for name, file in evidence.baselines.items()}
-        if seen := [row.sha256 for row in predictions[: evidence.zero_shot_images]]:
-            with database.matrix(teacher.fingerprint, seen) as embeddings:
-                rivals["zero_shot"] = _answers(workspace, evidence.zero_shot, embeddings)
-        report = build_audit(
-            Model(
-                model.model_id,
-                backbone,
-                teacher.name,
-                bottleneck,
-                fates,
-                read_groups(folder),
-                training,
-                read_applied(folder),
-            ),
-            dataset,
-            arrival,
-            features,
-            np.array([number[row.predicted] for row in predictions]),
-            np.array([row.probability for row in predictions]),
-            rivals,
-            checks,
-            examples,
-            seed,
+    measured: Measurements,
+    about_data: File,
+) -> AuditDocument:
+    predictions, examples = run.read(measured.predictions, list[Prediction]), []
+    for example in measured.examples:
+        row = predictions[example.row]
+        named = {"path": row.path, "sha256": row.sha256, "truth": row.label or None, "kind": example.kind}
+        examples.append(named | run.read(example.case.data, dict[str, Any]))
+    with _data_evidence(run, scope) as data:
+        evidence = Evidence(
+            **vars(data),
+            model=run.open_model(target.model),
+            teacher=target.teacher,
+            training=target.training,
+            arrival=arrival,
+            predictions=predictions,
+            baselines={name: Linear(**run.arrays(file)) for name, file in target.baselines.items()},
+            zero_shot=Linear(**run.arrays(measured.zero_shot)),
+            seen_by_teacher=measured.seen_by_teacher,
+            searched=run.read(measured.shortcut_scope.items, list[Item]),
+            watermark_scores=measured.shortcut_scope.watermark_scores(run),
+            own_classifier=measured.own_classifier,
+            examples=examples,
         )
-    data = File.store(workspace, "audit.json", json_bytes(report))
-    return Audited(data=data, metrics=report.metrics(), verdict=report.verdict, findings=report.findings)
+        audit = summary.build_audit(target.model.model_id, evidence, run.read(about_data, dict[str, CheckResult]))
+    return AuditDocument(
+        data=run.save("audit.json", audit.document),
+        metrics=audit.metrics,
+        verdict=audit.verdict,
+        findings=audit.findings,
+        shortcuts=audit.document["shortcuts"]["found"],
+    )

@@ -3,21 +3,19 @@
 import numpy as np
 from pydantic import BaseModel
 
-from cbmflow.audit import controls
-from cbmflow.audit.controls import Linear
-from cbmflow.audit.shortcuts import WATERMARK_TEXTS
+from cbmflow.audit import baselines
+from cbmflow.audit.baselines import Linear
+from cbmflow.audit.checks.shortcuts import WATERMARK_TEXTS
+from cbmflow.encoders import text
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.encoders.text import clip_embeddings, unit
-from cbmflow.estimators.bottleneck import ConceptBottleneck
+from cbmflow.matrices import UnitRows, spans
 from cbmflow.method import rarity
+from cbmflow.method.layer import ConceptLayer
 from cbmflow.method.probe import fit_dense_probe
 from cbmflow.params import HeadParams
-from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.filter import store_texts
-from cbmflow.tasks.head import labelled_rows
-from cbmflow.tasks.ingest import Split
-from cbmflow.tasks.layer import read_layer
+from cbmflow.runtime.artifacts import File, TrainingRows
+from cbmflow.runtime.cache import step
+from cbmflow.runtime.context import RunContext
 
 
 class Prompts(BaseModel):
@@ -26,64 +24,57 @@ class Prompts(BaseModel):
     """The direction in which a watermark moves the teacher's embedding."""
 
 
+class ShortcutScope(BaseModel):
+    """The images to search for shortcuts, and the hashes of those that the teacher looks for watermarks in."""
+
+    items: File
+    watched: File
+    teacher: str
+    direction: File
+
+    def watermark_scores(self, run: RunContext) -> dict[str, float]:
+        hashes, direction = run.strings(self.watched), run.texts(self.direction)
+        with run.database.matrix(self.teacher, hashes) as embeddings:
+            scores = np.concatenate([UnitRows(embeddings)[rows] @ direction for rows in spans(len(hashes))])
+        return dict(zip(hashes, scores.tolist(), strict=True))
+
+
 @step("prompts")
-def embed_prompts(workspace: Workspace, teacher: EncoderSpec, classes: list[str]) -> Prompts:
-    marked, plain, *names = clip_embeddings(teacher, [*WATERMARK_TEXTS, *controls.class_prompts(classes)])
-    zero_shot = Linear(np.stack(names), np.zeros(len(classes), np.float32))
+def embed_prompts(run: RunContext, teacher: EncoderSpec, classes: list[str]) -> Prompts:
+    marked, plain, *names = text.clip_embeddings(teacher, [*WATERMARK_TEXTS, *baselines.class_prompts(classes)])
     return Prompts(
-        zero_shot=_store(workspace, zero_shot), watermark=store_texts(workspace, unit((marked - plain)[None])[0])
+        zero_shot=_save(run, Linear(np.stack(names), np.zeros(len(classes), np.float32))),
+        watermark=run.save_arrays("texts", texts=text.unit((marked - plain)[None])[0]),
     )
 
 
 @step("words")
-def embed_words(workspace: Workspace, teacher: EncoderSpec, zero_shot: File, count: int, seed: int) -> File:
-    return store_texts(
-        workspace, controls.irrelevant_words(teacher, read_linear(workspace, zero_shot).coef, count, seed)
+def embed_words(run: RunContext, teacher: EncoderSpec, zero_shot: File, count: int, seed: int) -> File:
+    return run.save_arrays(
+        "texts", texts=baselines.irrelevant_words(teacher, run.arrays(zero_shot)["coef"], count, seed)
     )
 
 
 @step("probe")
-def train_probe(
-    workspace: Workspace, train: Split, val: Split, classes: list[str], backbone: str, class_weight: str
-) -> File:
+def train_probe(run: RunContext, rows: TrainingRows, class_weight: str) -> File:
     """It favours small classes as the model does, so that the two are compared fairly."""
-    with (
-        labelled_rows(workspace, train, backbone, classes) as fitting,
-        labelled_rows(workspace, val, backbone, classes) as held_out,
-    ):
-        coef, intercept = fit_dense_probe(fitting, held_out)
-    return _store(workspace, Linear(coef, rarity.lifted(intercept, fitting[1], class_weight)))
+    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
+        coef, intercept = fit_dense_probe(train, val)
+    return _save(run, Linear(coef, rarity.lifted(intercept, train[1], class_weight)))
 
 
 @step("control", "Training a control")
 def train_control(
-    workspace: Workspace,
-    train: Split,
-    val: Split,
-    classes: list[str],
-    backbone: str,
-    columns: File | int | None,
-    params: HeadParams,
-    seed: int,
+    run: RunContext, rows: TrainingRows, columns: File | int | None, params: HeadParams, seed: int
 ) -> File:
     """The model's head on other `columns`: a trained layer's, so many random directions, or the features themselves."""
-    with (
-        labelled_rows(workspace, train, backbone, classes) as fitting,
-        labelled_rows(workspace, val, backbone, classes) as held_out,
-    ):
+    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
         if isinstance(columns, File):
-            layer = read_layer(workspace, columns)
+            layer = ConceptLayer(**run.arrays(columns))
         else:
-            layer = controls.blind_layer(fitting[0], columns, seed)
-        head = ConceptBottleneck(**params.for_estimator()).fit_head(*fitting, layer, [], held_out).head_
-    coef = (head.coef_ @ layer.weight).astype(np.float32)
-    curve = np.array([(point.nec, point.accuracy) for point in head.curve_])
-    return _store(workspace, Linear(coef, head.intercept_ - coef @ layer.centre, curve))
+            layer = baselines.blind_layer(train[0], columns, seed)
+        return _save(run, baselines.control(layer, train, val, params))
 
 
-def _store(workspace: Workspace, linear: Linear) -> File:
-    return File.store(workspace, "linear.safetensors", linear.to_bytes())
-
-
-def read_linear(workspace: Workspace, file: File) -> Linear:
-    return Linear.from_bytes(file.at(workspace).read_bytes())
+def _save(run: RunContext, linear: Linear) -> File:
+    return run.save_arrays("linear", **{name: np.ascontiguousarray(array) for name, array in vars(linear).items()})

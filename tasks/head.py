@@ -1,40 +1,30 @@
-"""Step 6: train the sparse head. It is given no test image."""
+"""Train the sparse head, and see how many of its decisions a reduced precision decides. It is given no test image."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
+from dataclasses import replace
 
 import numpy as np
 from pydantic import BaseModel
 
+from cbmflow.audit.fidelity import ROWS_TRIED, same_decisions
 from cbmflow.concepts.filters import FilteredConcepts
-from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.estimators.bottleneck import ConceptBottleneck
 from cbmflow.explain import correlated_groups
-from cbmflow.files import digest, json_bytes, sha256
-from cbmflow.matrices import Matrix, spans
+from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
-from cbmflow.model import folder_files
+from cbmflow.method.layer import ConceptLayer
+from cbmflow.model_folder import FATES, GROUPS, folder_files
 from cbmflow.params import HeadParams
-from cbmflow.stores.database import Database
-from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.ingest import Split
-from cbmflow.tasks.layer import read_layer
+from cbmflow.runtime.artifacts import CachedModel, File, TrainingRows
+from cbmflow.runtime.cache import step
+from cbmflow.runtime.context import RunContext
+from cbmflow.tasks.layer import NamedLayer
 
 CORRELATED_ROWS = 5000
 
 
-class Stored(BaseModel):
-    """A model folder in the cache."""
-
-    model_id: str
-    folder: str
-    files: dict[str, File]
-
-
-class Trained(BaseModel):
-    model: Stored
+class TrainedHead(BaseModel):
+    model: CachedModel
     concepts: int
     nec: float
     diagnostics: dict[str, float]
@@ -42,69 +32,57 @@ class Trained(BaseModel):
     converged: bool
 
 
-def store_model(workspace: Workspace, contents: dict[str, bytes]) -> Stored:
-    model_id = digest({name: sha256(data) for name, data in contents.items()})[:12]
-    folder = workspace.cache / "files" / f"{model_id}-model"
-    return Stored(
-        model_id=model_id,
-        folder=folder.relative_to(workspace.root).as_posix(),
-        files={name: File.write(workspace, folder / name, data) for name, data in contents.items()},
-    )
-
-
-@contextmanager
-def labelled_rows(
-    workspace: Workspace, split: Split, backbone: str, classes: list[str]
-) -> Iterator[tuple[Matrix, np.ndarray]]:
-    index = {label: k for k, label in enumerate(classes)}
-    with Database(workspace).matrix(backbone, split.images.read(workspace, list[str])) as features:
-        yield features, np.array([index[label] for label in split.labels.read(workspace, list[str])])
-
-
-def accuracy(bottleneck: Bottleneck, features: Matrix, labels: np.ndarray) -> float:
-    right = sum((bottleneck.logits(features[rows]).argmax(axis=1) == labels[rows]).sum() for rows in spans(len(labels)))
-    return float(right / len(labels))
+class PrecisionComparison(BaseModel):
+    same_decisions: float
 
 
 @step("head", "Training the sparse head")
 def train_head(
-    workspace: Workspace,
-    train: Split,
-    val: Split,
-    classes: list[str],
-    backbone: EncoderSpec,
-    layer: File,
-    layer_concepts: File,
+    run: RunContext,
+    rows: TrainingRows,
+    layer: NamedLayer,
     filtered: File,
     params: HeadParams,
-    barred: dict[str, list[str]],
-) -> Trained:
+    barred: dict[str, list[str]] | None = None,
+) -> TrainedHead:
     """`barred` lists, for some classes, the concepts that they may not use."""
-    kept = [fate.concept for fate in filtered.read(workspace, FilteredConcepts).concepts if fate.kept]
-    position = {name: j for j, name in enumerate(layer_concepts.read(workspace, list[str]))}
-    concepts = read_layer(workspace, layer).select([position[c] for c in kept])
-    model = ConceptBottleneck(**params.for_estimator())
-    mask = np.array([np.isin(kept, barred.get(label, [])) for label in classes])
-    with (
-        labelled_rows(workspace, train, backbone.fingerprint, classes) as fitting,
-        labelled_rows(workspace, val, backbone.fingerprint, classes) as held_out,
-    ):
-        head = model.fit_head(*fitting, concepts, kept, held_out, mask).head_
-        arrays = {"centre": concepts.centre, "projection": concepts.weight}
-        bottleneck = Bottleneck(classes, kept, arrays | {"coef": head.coef_, "intercept": head.intercept_})
-        accuracies = {
-            "train_accuracy": accuracy(bottleneck, *fitting),
-            "val_accuracy": accuracy(bottleneck, *held_out),
+    kept = [fate.concept for fate in run.read(filtered, FilteredConcepts).concepts if fate.kept]
+    position = {name: j for j, name in enumerate(run.strings(layer.names))}
+    concepts = ConceptLayer(**run.arrays(layer.weights)).select([position[name] for name in kept])
+    mask = np.array([np.isin(kept, (barred or {}).get(label, [])) for label in rows.classes])
+    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
+        head = ConceptBottleneck(**params.for_estimator()).fit_head(*train, concepts, kept, val, mask).head_
+        arrays = {
+            "centre": concepts.centre,
+            "projection": concepts.weight,
+            "coef": head.coef_,
+            "intercept": head.intercept_,
         }
-        together = correlated_groups(concepts.transform(fitting[0][:CORRELATED_ROWS]))
-
+        bottleneck = Bottleneck(rows.classes, kept, arrays)
+        accuracies = {"train_accuracy": bottleneck.accuracy(*train), "val_accuracy": bottleneck.accuracy(*val)}
+        together = correlated_groups(concepts.transform(train[0][:CORRELATED_ROWS]))
     groups = json_bytes([[kept[j] for j in group] for group in together if len(group) > 1])
-    described = {"concepts.json": filtered.at(workspace).read_bytes(), "groups.json": groups}
-    return Trained(
-        model=store_model(workspace, folder_files(backbone, bottleneck) | described),
+    described = {FATES: run.path(filtered).read_bytes(), GROUPS: groups}
+    return TrainedHead(
+        model=run.save_model(folder_files(rows.backbone, bottleneck) | described),
         concepts=len(kept),
         nec=bottleneck.nec,
         diagnostics=accuracies | {"head_lambda": head.lam_, "head_ridge": head.ridge_, "head_gap": head.gap_},
         curve=head.curve_,
         converged=head.converged_,
     )
+
+
+@step("fidelity")
+def compare_precisions(run: RunContext, model: CachedModel, val: File, both: list[str]) -> PrecisionComparison:
+    """`both` are images that are embedded in fp32 too."""
+    folder = run.open_model(model)
+
+    def logits(precision: str, hashes: list[str]) -> np.ndarray:
+        return folder.bottleneck.logits(
+            run.database.embeddings(replace(folder.backbone, precision=precision).fingerprint, hashes)
+        )
+
+    reduced = folder.backbone.precision
+    decisions = logits(reduced, run.strings(val)[:ROWS_TRIED])
+    return PrecisionComparison(same_decisions=same_decisions(decisions, logits("fp32", both) - logits(reduced, both)))

@@ -1,24 +1,22 @@
-"""Step 5: train the concept layer. It is given no label and no test image."""
+"""Train the concept layer. It is given no label and no test image."""
 
 from collections.abc import Iterator
 from contextlib import contextmanager
 from dataclasses import asdict
 
-import safetensors.numpy
 from pydantic import BaseModel
 
 from cbmflow.encoders.text import unit
 from cbmflow.estimators.bottleneck import ConceptBottleneck
 from cbmflow.matrices import UnitRows
-from cbmflow.method.layer import ConceptLayer, Lessons
+from cbmflow.method.layer import Lessons
 from cbmflow.params import LayerParams
-from cbmflow.stores.database import Database
-from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.cache import File, step
-from cbmflow.tasks.filter import read_texts
+from cbmflow.runtime.artifacts import File
+from cbmflow.runtime.cache import step
+from cbmflow.runtime.context import RunContext
 
 
-class Taught(BaseModel):
+class TeacherSample(BaseModel):
     """The two encoders' fingerprints, and the images that the teacher has embedded."""
 
     backbone: str
@@ -27,39 +25,43 @@ class Taught(BaseModel):
     val: File
 
 
-class Tried(BaseModel):
+class NamedLayer(BaseModel):
+    """A concept layer, with the names of its concepts and the teacher's embeddings of them."""
+
+    weights: File
+    names: File
+    texts: File
+
+
+class LayerTrial(BaseModel):
     agreement: float
 
 
 @contextmanager
-def lessons_of(workspace: Workspace, taught: Taught, texts: File) -> Iterator[Lessons]:
-    database = Database(workspace)
-    train, val = taught.train.read(workspace, list[str]), taught.val.read(workspace, list[str])
-    held_out = database.embeddings(taught.backbone, val), unit(database.embeddings(taught.teacher, val))
-    with database.matrix(taught.backbone, train) as features, database.matrix(taught.teacher, train) as teacher:
-        yield Lessons(features, UnitRows(teacher), *held_out, read_texts(workspace, texts))
+def lessons_of(run: RunContext, sample: TeacherSample, texts: File) -> Iterator[Lessons]:
+    database, train, val = run.database, run.strings(sample.train), run.strings(sample.val)
+    held_out = database.embeddings(sample.backbone, val), unit(database.embeddings(sample.teacher, val))
+    with database.matrix(sample.backbone, train) as features, database.matrix(sample.teacher, train) as teacher:
+        yield Lessons(features, UnitRows(teacher), *held_out, run.texts(texts))
 
 
 @step("teacher-gain")
-def try_layer(workspace: Workspace, taught: Taught, texts: File) -> Tried:
+def try_layer(run: RunContext, sample: TeacherSample, texts: File) -> LayerTrial:
     """The held-out agreement of the closed-form start."""
-    with lessons_of(workspace, taught, texts) as lessons:
+    with lessons_of(run, sample, texts) as lessons:
         layer = ConceptBottleneck(steps=0, enough_agreement=1).fit_layer(lessons.features, lessons)
-    return Tried(agreement=float(layer.agreement.mean()))
+    return LayerTrial(agreement=float(layer.agreement.mean()))
 
 
 @step("layer", "Training a concept layer")
-def train_layer(workspace: Workspace, train: File, taught: Taught, texts: File, params: LayerParams, seed: int) -> File:
+def train_layer(
+    run: RunContext, train: File, sample: TeacherSample, texts: File, params: LayerParams, seed: int
+) -> File:
     model = ConceptBottleneck(
         layer=params.recipe, steps=params.steps, enough_agreement=params.enough_agreement, seed=seed
     )
     with (
-        lessons_of(workspace, taught, texts) as lessons,
-        Database(workspace).matrix(taught.backbone, train.read(workspace, list[str])) as features,
+        lessons_of(run, sample, texts) as lessons,
+        run.database.matrix(sample.backbone, run.strings(train)) as features,
     ):
-        layer = model.fit_layer(features, lessons)
-    return File.store(workspace, "layer.safetensors", safetensors.numpy.save(asdict(layer)))
-
-
-def read_layer(workspace: Workspace, layer: File) -> ConceptLayer:
-    return ConceptLayer(**safetensors.numpy.load_file(layer.at(workspace)))
+        return run.save_arrays("layer", **asdict(model.fit_layer(features, lessons)))

@@ -1,162 +1,185 @@
-"""Step 8: version the data and concepts, register the model, and put the results where users look."""
+"""Version the data and concepts, register the model, and put the results where users look."""
 
+import functools
+from collections.abc import Callable
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
+from typing import Any, TypeVar
 
 from pydantic import BaseModel
 
-from cbmflow import files
-from cbmflow.concepts.filters import FilteredConcepts
-from cbmflow.data.dataset import Dataset
-from cbmflow.encoders import packed
+from cbmflow.audit.evidence import Prediction
+from cbmflow.edits import Edit, edits_version
 from cbmflow.errors import CbmflowError
-from cbmflow.model import read_folder
+from cbmflow.files import digest, file_sha256, json_bytes
+from cbmflow.logs import log
 from cbmflow.params import Params, render
-from cbmflow.stores import versions
-from cbmflow.stores.database import Database
-from cbmflow.stores.registry import AUDIT, Entry, Registry
-from cbmflow.stores.workspace import EDITS, FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT, Workspace
-from cbmflow.tasks.cache import File, code_version, step
-from cbmflow.tasks.cases import Prediction
-from cbmflow.tasks.head import Stored
-from cbmflow.tasks.report import Reported
+from cbmflow.runtime.artifacts import File
+from cbmflow.runtime.cache import never, step
+from cbmflow.runtime.context import RunContext
+from cbmflow.runtime.inputs import Inputs, Source
+from cbmflow.runtime.software import code_version
+from cbmflow.stores import dvc, edit_log, garbage
+from cbmflow.stores.layout import EDITS, FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT
+from cbmflow.stores.mlflow.registry import AUDIT, BASELINES, NewVersion
+from cbmflow.tasks.audit import AuditTarget
+from cbmflow.tasks.ingest import DataVersion, SnapshotFiles
+from cbmflow.tasks.report import ReportFiles
 
-BASELINES = "baselines"
+R = TypeVar("R")
+_RESTARTS = 2
 _VERSIONS = {"data_version": SNAPSHOT, "raw_concept_version": RAW_CONCEPTS, "concept_version": FILTERED_CONCEPTS}
 
 
-class Versioned(BaseModel):
+class DvcRecord(BaseModel):
     versions: dict[str, str]
     files: dict[str, File]
 
 
-class Registered(BaseModel):
-    version: int
+class VersionNumber(BaseModel):
+    number: int
 
 
-class Disturbed(CbmflowError):
-    def __init__(self, what: str) -> None:
-        super().__init__(f"{what} keeps changing while the run uses it. Run again when nothing else writes to it.")
-        self.what = what
-
-
-@dataclass(frozen=True)
-class Origin:
-    """What the run started from, which is already in place for DVC to record."""
-
-    manifest: File
-    ledger: File
-    settings: str
-    snapshot_stamp: str
-
-    @property
-    def key(self) -> str:
-        return files.digest(self.manifest, self.ledger, self.settings)
-
-    def check(self, workspace: Workspace) -> None:
-        if settings_digest(workspace) != self.settings:
-            raise Disturbed(f"{PARAMS} or {EDITS}" if (workspace.root / EDITS).exists() else PARAMS)
-        if workspace.snapshot.stamp() != self.snapshot_stamp or not self.ledger.is_whole(workspace):
-            raise Disturbed("The snapshot")
-
-
-class Published(BaseModel):
+class PublishedFiles(BaseModel):
     page: File
     data: File
     tables: str
 
 
-def settings_digest(workspace: Workspace) -> str:
-    return files.digest(
-        [files.file_sha256(path) for name in (PARAMS, "dvc.yaml", EDITS) if (path := workspace.root / name).exists()]
+class InputsChanged(CbmflowError):
+    def __init__(self, what: str) -> None:
+        super().__init__(f"{what} keeps changing while the run uses it. Run again when nothing else writes to it.")
+        self.what = what
+
+
+def starting_again_if_inputs_change(train: Callable[..., R]) -> Callable[..., R]:
+    @functools.wraps(train)
+    def patiently(run: RunContext, source: Source = "live", checked: Inputs | None = None) -> R:
+        for _ in range(_RESTARTS):
+            try:
+                return train(run, source, checked)
+            except InputsChanged as error:
+                log.warning("%s changed during the run, so it starts again from what is cached.", error.what)
+                checked = None
+        return train(run, source)
+
+    return patiently
+
+
+def check_registry(run: RunContext) -> None:
+    """Before any training, and while the registry and versions/ are as the last command left them."""
+    run.open_registry()
+    run.registry.check_ready()
+    run.promotions.remember()
+
+
+@dataclass(frozen=True)
+class RunOrigin:
+    """What a run started from, which must still be in place for DVC to record it."""
+
+    snapshot: SnapshotFiles
+    settings_digest: str
+
+    @property
+    def key(self) -> str:
+        return digest(self.snapshot.manifest, self.snapshot.ledger, self.settings_digest)
+
+    def check(self, run: RunContext) -> None:
+        workspace = run.workspace
+        if workspace.settings_digest() != self.settings_digest:
+            raise InputsChanged(f"{PARAMS} or {EDITS}" if (workspace.root / EDITS).exists() else PARAMS)
+        if workspace.snapshot.stamp() != self.snapshot.stamp or not run.is_whole(self.snapshot.ledger):
+            raise InputsChanged("The snapshot")
+
+
+def version_run(
+    run: RunContext, inputs: Inputs, data: DataVersion, pool: File, filtered: File, metrics: dict[str, float]
+) -> DvcRecord:
+    assert data.snapshot
+    return _version(run, RunOrigin(data.snapshot, inputs.settings_digest), pool, filtered, metrics)
+
+
+@step("version", "Versioning data and concepts", holds=lambda run, _: dvc.is_cached(run.workspace.root))
+def _version(run: RunContext, origin: RunOrigin, pool: File, filtered: File, metrics: dict[str, float]) -> DvcRecord:
+    root = run.workspace.root
+    written = {
+        RAW_CONCEPTS: run.copy(pool, root / RAW_CONCEPTS),
+        FILTERED_CONCEPTS: run.copy(filtered, root / FILTERED_CONCEPTS),
+        METRICS: run.write(root / METRICS, json_bytes(metrics)),
+    }
+    hashes = dvc.record(root, partial(origin.check, run))
+    written[dvc.LOCK] = File(path=dvc.LOCK, sha256=file_sha256(root / dvc.LOCK))
+    return DvcRecord(versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written)
+
+
+def version_edit(run: RunContext, lock: bytes, pool: File, filtered: File, metrics: dict[str, float]) -> DvcRecord:
+    """For an edit of the version that `lock` is from."""
+    changed = {FILTERED_CONCEPTS: run.path(filtered).read_bytes(), METRICS: json_bytes(metrics)}
+    dvc.keep(run.workspace.root, run.path(filtered))
+    lock = dvc.record_beside(run.workspace.root, lock, changed)
+    written = {name: run.save(Path(name).name, data) for name, data in (changed | {dvc.LOCK: lock}).items()}
+    hashes = dvc.locked_stage(lock)["outs"]
+    return DvcRecord(
+        versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written | {RAW_CONCEPTS: pool}
     )
 
 
-@step("version", "Versioning data and concepts", holds=lambda workspace, _: versions.is_cached(workspace.root))
-def version(workspace: Workspace, origin: Origin, raw: File, filtered: File, metrics: dict[str, float]) -> Versioned:
-    root = workspace.root
-    written = {
-        RAW_CONCEPTS: raw.copy_to(workspace, root / RAW_CONCEPTS),
-        FILTERED_CONCEPTS: filtered.copy_to(workspace, root / FILTERED_CONCEPTS),
-        METRICS: File.write(workspace, root / METRICS, files.json_bytes(metrics)),
-    }
-    hashes = versions.record(root, lambda: origin.check(workspace))
-    written["dvc.lock"] = File(path="dvc.lock", sha256=files.file_sha256(root / "dvc.lock"))
-    return Versioned(versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written)
+def with_edits(run: RunContext, record: DvcRecord, edits: list[Edit]) -> DvcRecord:
+    if not edits:
+        return record
+    saved = run.save(EDITS, edit_log.as_bytes(edits))
+    return DvcRecord(versions=record.versions | edits_version(edits), files=record.files | {EDITS: saved})
 
 
-def version_beside(workspace: Workspace, lock: File, raw: File, filtered: File, metrics: dict[str, float]) -> Versioned:
-    """For an edit of the version that `lock` is from. The working files follow if they are of the same data."""
-    root, own = workspace.root, workspace.root / "dvc.lock"
-    changed = {FILTERED_CONCEPTS: filtered.at(workspace).read_bytes(), METRICS: files.json_bytes(metrics)}
-    versions.keep(root, filtered.at(workspace))
-    relocked = versions.relocked(lock.at(workspace).read_bytes(), changed)
-    mine = versions.locked_stage(own.read_bytes())["outs"] if own.exists() else {}
-    hashes = versions.locked_stage(relocked)["outs"]
-    if all(mine.get(name) == hashes[name] for name in (SNAPSHOT, RAW_CONCEPTS)):
-        for name, data in (changed | {own.name: versions.relocked(own.read_bytes(), changed)}).items():
-            files.write(root / name, data)
-    written = {
-        name: File.store(workspace, Path(name).name, data) for name, data in (changed | {own.name: relocked}).items()
-    }
-    return Versioned(
-        versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written | {RAW_CONCEPTS: raw}
-    )
-
-
-def identity(model: Stored, measured: File, params: Params, versioned: Versioned) -> str:
-    """A version is one model with one audit on one data and concept version. None is registered twice."""
-    return files.digest(model.model_id, measured.sha256, params.audit, versioned.versions)
-
-
-@step("register", "Recording the model", holds=lambda *_: False)
+@step("register", "Recording the model", holds=never)
 def register(
-    workspace: Workspace,
+    run: RunContext,
     key: str,
-    model: Stored,
-    baselines: dict[str, File],
+    target: AuditTarget,
     metrics: dict[str, float],
-    reported: Reported,
-    versioned: Versioned,
+    pages: ReportFiles,
+    in_dvc: DvcRecord,
     tags: dict[str, str],
     params: Params,
-    after: int,
-) -> Registered:
-    """For a model that the registry lacks, whatever the cache remembers."""
-    attached = {"audit/audit.html": reported.registry_page, AUDIT: reported.data, **versioned.files}
-    attached |= {f"{BASELINES}/{name}.safetensors": file for name, file in baselines.items()}
-    attached[PARAMS] = File.store(workspace, PARAMS, render(params.model_dump()))
+) -> VersionNumber:
+    attached = {"audit/audit.html": pages.registry_page, AUDIT: pages.data, **in_dvc.files}
+    attached |= {f"{BASELINES}/{name}.safetensors": file for name, file in target.baselines.items()}
+    attached[PARAMS] = run.save(PARAMS, render(params.model_dump()))
     data = "synthetic" if params.data.path is None else "own"
-    backbone = read_folder(workspace.root / model.folder)[0]
-    entry = Entry(
+    version = NewVersion(
         key=key,
-        model_folder=workspace.root / model.folder,
-        backbone=packed.find(backbone.sha256) if backbone.is_packed else None,
+        model=run.open_model(target.model),
         params=params.flat(),
         metrics=metrics,
-        tags=versioned.versions | {"data": data, "model_id": model.model_id, "code_version": code_version()[:12]},
+        tags=in_dvc.versions | {"data": data, "model_id": target.model.model_id, "code_version": code_version()[:12]},
         version_tags=tags,
-        artifacts={name: file.at(workspace) for name, file in attached.items()},
-        after=after,
+        artifacts={name: run.path(file) for name, file in attached.items()},
+        after=run.promotions.missing().last_number(),
     )
-    return Registered(version=Registry(workspace, params.registry.name).register(entry))
+    return VersionNumber(number=run.registry.register(version))
 
 
-@step("publish", holds=lambda workspace, done: Database(workspace).described_run() == done.tables)
+@step("publish", holds=lambda run, published: run.database.described_run() == published.tables)
 def publish(
-    workspace: Workspace, number: int, name: str, manifest: File, filtered: File, predictions: File, reported: Reported
-) -> Published:
-    folder = workspace.reports(name)
-    rows = predictions.read(workspace, list[Prediction])
+    run: RunContext, number: int, name: str, manifest: File, filtered: File, predictions: File, pages: ReportFiles
+) -> PublishedFiles:
     tables = {
-        "images": manifest.read(workspace, Dataset).model_dump()["images"],
-        "concepts": filtered.read(workspace, FilteredConcepts).model_dump()["concepts"],
-        "predictions": [{"version": number, **row.model_dump(exclude={"margin"})} for row in rows],
+        "images": run.read(manifest, dict[str, Any])["images"],
+        "concepts": run.read(filtered, dict[str, Any])["concepts"],
+        "predictions": [
+            {"version": number, **row.model_dump(exclude={"margin"})} for row in run.read(predictions, list[Prediction])
+        ],
     }
-    key = files.digest(number, manifest, filtered, predictions)
-    Database(workspace).describe_run(key, number, tables)
-    page, data = (
-        reported.page.copy_to(workspace, folder / "audit.html"),
-        reported.data.copy_to(workspace, folder / "audit.json"),
+    key, folder = digest(number, manifest, filtered, predictions), run.workspace.reports(name)
+    run.database.describe_run(key, number, tables)
+    return PublishedFiles(
+        page=run.copy(pages.page, folder / "audit.html"), data=run.copy(pages.data, folder / "audit.json"), tables=key
     )
-    return Published(page=page, data=data, tables=key)
+
+
+def commit_run(run: RunContext, inputs: Inputs, number: int) -> None:
+    """Settings that a person has changed since belong to no version yet."""
+    if run.workspace.settings_digest() == inputs.settings_digest:
+        garbage.note_in_use(run.workspace, run.cache_used, run.encoders_used)
+        run.workspace.commit(f"Record model version {number}")

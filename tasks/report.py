@@ -1,45 +1,61 @@
-"""Add its lineage, ruling and changes to an audit, and draw its pages."""
+"""Draw the pages. They are imported late, as matplotlib is slow to import, and a cached run draws nothing."""
 
+from pathlib import Path
 from typing import Any
 
-import safetensors.numpy
 from pydantic import BaseModel
 
-from cbmflow.data.snapshot import ImageFiles
-from cbmflow.files import json_bytes
-from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks.cache import File, step
+from cbmflow import files
+from cbmflow.files import as_json
+from cbmflow.params import AuditParams
+from cbmflow.promotion.changes import Changes
+from cbmflow.results import EditResult
+from cbmflow.runtime.artifacts import File
+from cbmflow.runtime.cache import step
+from cbmflow.runtime.context import RunContext
+from cbmflow.tasks.cases import Example
 
 
-class Reported(BaseModel):
+class ReportFiles(BaseModel):
     data: File
     page: File
     registry_page: File
 
 
+def write_report(
+    run: RunContext,
+    audit: File,
+    examples: list[Example],
+    since: dict[str, Any],
+    params: AuditParams,
+    outside: str | None,
+) -> ReportFiles:
+    """`since` has the `lineage`, and perhaps the `gate`'s ruling, the `changes` and the `edits`.
+
+    `outside` is the address of the registry, if that is not the workspace's own.
+    """
+    pixels, registry_photos = [example.case.pixels for example in examples], params.remote_photos or not outside
+    return _draw(run, audit, pixels, run.save("context.json", since), params.photos, registry_photos)
+
+
 @step("report", "Writing the report")
-def report(
-    workspace: Workspace,
-    measured: File,
-    pixels: list[File],
-    context: File,
-    photos: bool,
-    registry_photos: bool,
-    images: ImageFiles,
-) -> Reported:
-    """`pixels` follows the audit's examples."""
-    from cbmflow.report.pages import audit_page  # matplotlib is slow to import, and a cached run draws nothing
+def _draw(
+    run: RunContext, measured: File, pixels: list[File], since: File, photos: bool, registry_photos: bool
+) -> ReportFiles:
+    from cbmflow.report.pages import audit_page
 
-    audit = measured.read(workspace, dict[str, Any]) | context.read(workspace, dict[str, Any])
-    arrays = [safetensors.numpy.load_file(file.at(workspace)) for file in pixels]
+    audit = run.read(measured, dict[str, Any]) | run.read(since, dict[str, Any])
+    views = [(case["view"], case["segments"]) for case in map(run.arrays, pixels)]
+    page = registry_page = run.save("audit.html", audit_page(audit, views, run.images.file if photos else None))
+    if photos and not registry_photos:
+        registry_page = run.save("audit.html", audit_page(audit, views, None))
+    return ReportFiles(data=run.save("audit.json", audit), page=page, registry_page=registry_page)
 
-    def page(shown: bool) -> File:
-        views = [(case["view"], case["segments"]) for case in arrays]
-        return File.store(workspace, "audit.html", audit_page(audit, views, images.file if shown else None))
 
-    own = page(photos)
-    return Reported(
-        data=File.store(workspace, "audit.json", json_bytes(audit)),
-        page=own,
-        registry_page=page(False) if photos and not registry_photos else own,
-    )
+def write_preview(run: RunContext, result: EditResult, compared: Changes, photos: bool) -> Path:
+    from cbmflow.report.pages import preview_page
+
+    edits = [entry for entry in result.edits if entry["id"] in result.ids or not entry["undone"]]
+    shown = {"changes": as_json(compared), "edits": edits, "ids": result.ids, "summary": result.effect_line()}
+    page = preview_page(shown, run.versions.locate if photos else None)
+    return run.path(run.write(run.workspace.reports("edits") / f"v{result.parent}-{files.sha256(page)[:8]}.html", page))

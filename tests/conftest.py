@@ -24,8 +24,9 @@ from scripted_llm import ScriptedLlm
 
 from cbmflow.cli import main
 from cbmflow.data.sample import SIGNS, draw_sample, draw_scene
-from cbmflow.files import digest
-from cbmflow.flows.server import EmbeddedServer
+from cbmflow.encoders.image import Encoder
+from cbmflow.files import digest, sha256
+from cbmflow.runtime.prefect_server import EmbeddedServer
 
 # The tests must not reach a service that the developer has set up.
 for _name in list(os.environ):
@@ -71,6 +72,14 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no CUDA device")
 
 
+def embed_each_view_once(encoder, views, embed=Encoder.embed, known={}):  # noqa: B006
+    """Many tests add the same drawings. `predict`, `rebuild` and other processes still embed everything."""
+    keys = [(encoder.spec.fingerprint, encoder.runtime().precision, sha256(view.tobytes())) for view in views]
+    if new := {key: view for key, view in zip(keys, views, strict=True) if key not in known}:
+        known |= zip(new, embed(encoder, list(new.values())), strict=True)
+    return np.stack([known[key] for key in keys])
+
+
 class Cli:
     """Runs commands in this process, which saves each the seconds of importing."""
 
@@ -81,7 +90,12 @@ class Cli:
 
     def invoke(self, *arguments):
         command, *rest = map(str, arguments)
-        return CliRunner().invoke(main, [command, "-w", str(self.root), *rest], env=self.env, catch_exceptions=False)
+        with pytest.MonkeyPatch.context() as patch:
+            if command in ("run", "edit", "audit"):
+                patch.setattr(Encoder, "embed", embed_each_view_once)
+            return CliRunner().invoke(
+                main, [command, "-w", str(self.root), *rest], env=self.env, catch_exceptions=False
+            )
 
     def __call__(self, *arguments):
         result = self.invoke(*arguments, "--json")
@@ -242,9 +256,8 @@ def loaded_once():
     with pytest.MonkeyPatch.context() as patch:
         patch.setattr("cbmflow.model.Encoder", image.shared_encoder)
         patch.setattr(text, "load_clip", clip_loaded_once(text.load_clip))
-        for step in ("filter", "baselines"):
-            patch.setattr(f"cbmflow.tasks.{step}.clip_embeddings", remembering(text.clip_embeddings))
-        patch.setattr("cbmflow.tasks.filter.sentence_embeddings", remembering(text.sentence_embeddings))
+        for name in ("clip_embeddings", "sentence_embeddings"):
+            patch.setattr(text, name, remembering(getattr(text, name)))
         yield
 
 
@@ -283,9 +296,14 @@ def first(tmp_path_factory, prefect_env, loaded_once):
 @pytest.fixture
 def trained(first, tmp_path):
     """A copy of that workspace."""
-    cli = Cli(Path(shutil.copytree(first.root, tmp_path / "copy")), dict(first.env))
-    assert list(cli.run()["computed"]) == ["ingest"]  # the copied photos are new files
-    return cli
+    return Cli(Path(shutil.copytree(first.root, tmp_path / "copy")), dict(first.env))
+
+
+@pytest.fixture
+def cached(trained):
+    """The copy after a run, so that its next one would compute nothing."""
+    assert list(trained.run()["computed"]) == ["ingest"]  # the copied photos are new files
+    return trained
 
 
 @pytest.fixture
@@ -341,5 +359,5 @@ def webhook(monkeypatch):
     with on_loopback(Handler) as server:
         server.messages, server.status, server.secret = [], 200, "hook-7c1e9b"
         monkeypatch.setenv("CBMFLOW_WEBHOOK_URL", f"{server.url}/{server.secret}")
-        monkeypatch.setattr("cbmflow.flows.webhook._PAUSES", (0, 0))
+        monkeypatch.setattr("cbmflow.runtime.webhook._PAUSES", (0, 0))
         yield server

@@ -2,7 +2,8 @@
 
 from pathlib import Path
 
-from cbmflow.stores.registry import Entry
+from cbmflow.model_folder import ModelFolder
+from cbmflow.stores.mlflow.registry import NewVersion
 from cbmflow.stores.workspace import Workspace
 
 
@@ -15,4 +16,6 @@ def workspace_in(folder):
 def register_champion_of(cli, registry):
     """Of a workspace with one version. Returns the new version's number."""
     (card,) = cli.root.glob(".cbmflow/mlflow/artifacts/**/model.json")
-    return registry.register(Entry("key", card.parent, None, {}, {}, {}, {}, {"note.txt": Path(__file__)}, 0))
+    return registry.register(
+        NewVersion("key", ModelFolder.read(card.parent), {}, {}, {}, {}, {"note.txt": Path(__file__)}, 0)
+    )

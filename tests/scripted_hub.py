@@ -86,8 +86,8 @@ def load(what, cache, offline=False, full_disk=False):
 
 
 def _load(what):
-    from cbmflow.concepts.embedded import EmbeddedLlm
-    from cbmflow.concepts.questions import questions
+    from cbmflow.concepts.llm.embedded import EmbeddedLlm
+    from cbmflow.concepts.llm.questions import questions
     from cbmflow.encoders import libraries, spec, text
 
     match what:

@@ -13,7 +13,7 @@ from conftest import CHECKOUT, Cli, background, contents, on_loopback, ready, sh
 from cbmflow.data.addresses import public_name
 from cbmflow.data.download import Unreachable
 from cbmflow.errors import UserError
-from cbmflow.flows.inputs import check, gather, source_for
+from cbmflow.runtime.inputs import check, current_inputs, source_for
 from cbmflow.stores.addresses import Addresses
 from cbmflow.stores.workspace import Workspace
 
@@ -179,7 +179,7 @@ def test_an_address_written_by_hand_goes_no_further(new, host, moment):
         with workspace.locked():
             assert holders(new) == {PRIVATE}
     elif moment == "before a restart":
-        assert SECRET not in gather(workspace, workspace.params_file().params()).params.model_dump_json()
+        assert SECRET not in current_inputs(workspace, "live").params.model_dump_json()
     else:
         workspace.commit("Record")
     assert holders(new) == {PRIVATE} and next_classes(new) == ["cow", "pig"]

@@ -3,15 +3,16 @@
 import pytest
 from scripted_llm import completion
 
-from cbmflow.concepts import remote
-from cbmflow.concepts.questions import Reply, questions
-from cbmflow.concepts.remote import RemoteLlm
+from cbmflow.concepts.llm import remote
+from cbmflow.concepts.llm.answers import Answers
+from cbmflow.concepts.llm.questions import Reply, questions
+from cbmflow.concepts.llm.remote import RemoteLlm
 from cbmflow.errors import UserError
 from cbmflow.files import json_bytes, write
-from cbmflow.params import ConceptParams, LlmParams
-from cbmflow.stores.database import Database
-from cbmflow.stores.workspace import RAW_CONCEPTS, Workspace
-from cbmflow.tasks.concepts import answered, try_server
+from cbmflow.params import LlmParams
+from cbmflow.stores.duckdb import Database
+from cbmflow.stores.layout import RAW_CONCEPTS
+from cbmflow.stores.workspace import Workspace
 
 FIRST_DEFAULT, DEFAULT = remote.DEFAULT_MODELS[0], remote.DEFAULT_MODELS[-1]
 THOUGHT = "Okay, a flower, wait, no, a plant"
@@ -25,9 +26,13 @@ def workspace(tmp_path, llm_server):
     return workspace
 
 
+def answers_of(workspace):
+    return Answers(Database(workspace), workspace.root / RAW_CONCEPTS)
+
+
 def pool(workspace, *classes, model=None):
     llm = RemoteLlm(LlmParams(model=model))
-    return answered(workspace, llm, llm.former_models, questions(classes, 1, None, 0))
+    return answers_of(workspace).pool(llm, questions(classes, 1, None, 0))
 
 
 def names(raw):
@@ -46,7 +51,7 @@ def test_answers_outlive_each_change_of_the_default(workspace, llm_server, monke
         monkeypatch.setattr(remote, "DEFAULT_MODELS", defaults[:count])
         if classes:
             llm_server.requests.clear()
-            try_server(workspace, classes, RemoteLlm(LlmParams()), ConceptParams(samples=1), 0)
+            answers_of(workspace).ask_first(RemoteLlm(LlmParams()), questions(classes, 1, None, 0))
             assert json_bytes(pool(workspace, *classes)) == (workspace.root / RAW_CONCEPTS).read_bytes()
             assert not llm_server.requests
         classes.append(f"flower {count}")

@@ -6,10 +6,11 @@ import zipfile
 import pytest
 from conftest import contents, zipped
 
-from cbmflow.data.archives import unpack
 from cbmflow.data.download import Unreachable
-from cbmflow.data.sources import list_data, opened
-from cbmflow.data.unpacked import Unpacked
+from cbmflow.data.readers.archive import opened
+from cbmflow.data.readers.registry import list_data
+from cbmflow.data.unpacked import UnpackedArchive
+from cbmflow.data.unpacking import unpack
 from cbmflow.errors import UserError
 from cbmflow.params import DataParams
 
@@ -49,11 +50,11 @@ def from_a_mac():
 
 @pytest.fixture
 def listed(tmp_path):
-    def listed(origin, ask=True):
+    def listed(origin):
         if isinstance(origin, bytes):
             (tmp_path / "photos.zip").write_bytes(origin)
             origin = tmp_path / "photos.zip"
-        with opened(origin, DataParams(), Unpacked(tmp_path / "home"), ask) as (root, within):
+        with opened(origin, DataParams(), UnpackedArchive(tmp_path / "home")) as (root, within):
             return {found.path: found.file.read_bytes() for found in list_data(root, within=within).files}
 
     return listed
@@ -141,11 +142,11 @@ def test_an_address_is_fetched_again_only_for_a_newer_file(listed, file_server, 
     file_server.content, file_server.headers = tarred(FILES), {"ETag": "1"}
     assert listed(url) == FILES
     file_server.content = tarred(more)  # as long, and the server claims that nothing has changed
-    assert listed(url) == listed(url, ask=False) == FILES and len(file_server.requests) == 2
+    assert listed(url) == FILES and len(file_server.requests) == 2
     file_server.headers = {}
     assert listed(url) == more
     (tmp_path / "home" / "files" / "café" / "0.jpg").unlink()
-    assert listed(url, ask=False) == more
+    assert listed(url) == more
     file_server.content, whole = b"<html>", file_server.content
     with pytest.raises(UserError, match="not to a page"):
         listed(url)

@@ -8,9 +8,10 @@ import pytest
 from conftest import shell
 
 from cbmflow import files
+from cbmflow.app import run
 from cbmflow.data.sample import draw_sample
 from cbmflow.errors import CbmflowError
-from cbmflow.flows import inputs, launch
+from cbmflow.runtime import inputs
 from cbmflow.stores.workspace import Workspace
 
 SETTINGS = {"seed": 7, "head.nec": 3, "layer.steps": 9, "audit.examples": 1}
@@ -25,7 +26,7 @@ def test_inits_at_once_leave_a_whole_workspace(tmp_path, monkeypatch, own_data):
     def init(workspace, key):
         start.wait()
         try:
-            launch.init(workspace, data, [f"{key}={SETTINGS[key]}"])
+            run.init(workspace, data, [f"{key}={SETTINGS[key]}"])
         except CbmflowError as error:
             assert "Another run" in str(error)
             return None
@@ -49,10 +50,10 @@ def test_the_later_init_keeps_what_the_earlier_one_saved(tmp_path, monkeypatch):
 
     def overtaken(*arguments):
         monkeypatch.undo()
-        launch.init(workspace, data, ["seed=7"])
+        run.init(workspace, data, ["seed=7"])
         return inputs.check(*arguments)
 
-    monkeypatch.setattr(launch, "check", overtaken)
-    launch.init(workspace, data, ["head.nec=3"])
+    monkeypatch.setattr(run, "check", overtaken)
+    run.init(workspace, data, ["head.nec=3"])
     params = workspace.params_file().params()
     assert (params.seed, params.head.nec) == (7, 3)

@@ -11,8 +11,10 @@ from PIL import Image, ImageDraw, ImageOps
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import Ridge
 
-from cbmflow.audit import controls, copies, drift, labels, measures, performance, shortcuts
+from cbmflow.audit import measures
+from cbmflow.audit.baselines import blind_layer
 from cbmflow.audit.cases import choose_examples
+from cbmflow.audit.checks import controls, copies, drift, labels, performance, shortcuts
 from cbmflow.data.dataset import Item
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.method.bottleneck import Bottleneck
@@ -68,7 +70,7 @@ def find(photos, scores=None, new=False):
 
 def test_untouched_images_have_no_shortcut(photos):
     rng = np.random.default_rng(0)
-    assert find(photos, lambda _: rng.normal()) == shortcuts.ShortcutCheck([], [], [])
+    assert find(photos, lambda _: rng.normal()) == shortcuts.ShortcutSearch([], [], [])
 
 
 @pytest.mark.parametrize("kind", FAULTS)
@@ -96,7 +98,7 @@ def test_a_watermark_that_only_clip_sees_is_critical_in_training_data(photos):
 
 def test_small_classes_are_reported_as_unchecked(photos):
     small = next(iter(photos))
-    assert find(photos | {small: list(map(stamped, photos[small][:9]))}) == shortcuts.ShortcutCheck(
+    assert find(photos | {small: list(map(stamped, photos[small][:9]))}) == shortcuts.ShortcutSearch(
         [], [small], list(photos)[1:]
     )
 
@@ -213,9 +215,9 @@ def test_concepts_that_do_no_better_than_a_control_are_said_to(control_right, se
 
 def test_a_blind_layer_is_standardised():
     x = np.column_stack([blobs(300)[0] * 7 + 3, np.full(300, 2, "f4")])
-    z = controls.blind_layer(x, 9, 0).transform(x)
+    z = blind_layer(x, 9, 0).transform(x)
     np.testing.assert_allclose([z.mean(axis=0), z.std(axis=0)], [[0] * 9, [1] * 9], atol=1e-4)
-    np.testing.assert_allclose(controls.blind_layer(x, None, 0).transform(x).std(axis=0), [1] * 24 + [0], atol=1e-4)
+    np.testing.assert_allclose(blind_layer(x, None, 0).transform(x).std(axis=0), [1] * 24 + [0], atol=1e-4)
 
 
 def test_examples_are_of_every_kind():

@@ -14,7 +14,8 @@ import pytest
 from conftest import Cli, shell
 from PIL import Image, ImageDraw
 
-from cbmflow.data.incoming import list_incoming, with_classes
+from cbmflow.data.intake import with_classes
+from cbmflow.data.readers.registry import list_incoming
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.params import DataParams
 

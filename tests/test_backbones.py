@@ -14,11 +14,11 @@ import torchvision
 import transformers
 from test_encoders import IMAGES
 
-from cbmflow.audit import classifier
+from cbmflow.audit.checks import classifier
 from cbmflow.encoders import factories, own, packed, preprocessing
 from cbmflow.encoders.graph import Graph, Untraceable
 from cbmflow.encoders.image import Encoder
-from cbmflow.encoders.layers import Tapped, locate
+from cbmflow.encoders.layers import LayerTap, locate
 from cbmflow.encoders.spec import CLASSIFIER
 from cbmflow.errors import UserError
 from cbmflow.params import BackboneParams
@@ -47,8 +47,7 @@ def build():
 def opened(root, **settings):
     spec, data = own.pack(BackboneParams(**settings), root, 5)
     (path := root / f"{spec.sha256}.safetensors").write_bytes(data)
-    packed.offer(spec.sha256, path)
-    return spec
+    return spec.kept_at(path)
 
 
 def features(spec):
@@ -107,7 +106,7 @@ def test_dinov2_gives_its_class_token_or_the_mean_of_a_layers_patches(tmp_path):
     layer = [name for name, part in network.named_modules() if type(part).__name__ == "Dinov2Layer"][2]
     for pool, expected in (("mean", output.hidden_states[3][:, 1:].mean(1)), ("cls", output.hidden_states[3][:, 0])):
         np.testing.assert_allclose(
-            Tapped(network, locate(network, layer, False, pool, pixels))(pixels), expected, atol=1e-5
+            LayerTap(network, locate(network, layer, False, pool, pixels))(pixels), expected, atol=1e-5
         )
 
 
@@ -131,7 +130,9 @@ def with_registers(x):
 )
 def test_every_layout_pools_to_the_mean_over_places(arrange, size):
     pixels, network = torch.rand(3, 3, *size), Laid(arrange)
-    torch.testing.assert_close(Tapped(network, locate(network, "", False, "mean", pixels))(pixels), pixels.mean((2, 3)))
+    torch.testing.assert_close(
+        LayerTap(network, locate(network, "", False, "mean", pixels))(pixels), pixels.mean((2, 3))
+    )
 
 
 @pytest.mark.parametrize("classes", [0, 3])

@@ -11,7 +11,8 @@ from scripted_llm import completion, failure
 
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.errors import CbmflowError
-from cbmflow.tasks import cache, embed
+from cbmflow.runtime import cache
+from cbmflow.tasks import embed
 
 RECORDING = ["audit", "version", "gate", "changes", "report", "register", "publish"]
 values = st.recursive(
@@ -22,48 +23,48 @@ values = st.recursive(
 @settings(derandomize=True, max_examples=100, deadline=None, database=None)
 @given(values, values)
 def test_a_key_depends_on_the_step_and_its_inputs_alone(a, b):
-    key = cache.cache_key("head", {"workspace": "here", "x": a, "y": b})
-    assert key == cache.cache_key("head", {"y": b, "x": a, "workspace": "there"})
+    key = cache.cache_key("head", {"run": "here", "x": a, "y": b})
+    assert key == cache.cache_key("head", {"y": b, "x": a, "run": "there"})
     assert key != cache.cache_key("layer", {"x": a, "y": b})
     assert (key == cache.cache_key("head", {"x": b, "y": a})) == (a == b)
 
 
-def test_a_rerun_computes_and_registers_nothing(trained):
-    outcome = trained.run()
+def test_a_rerun_computes_and_registers_nothing(cached):
+    outcome = cached.run()
     assert (outcome["computed"], outcome["embedded"], outcome["version"]) == ({}, 0, 1)
     assert not outcome["registered"] and not outcome["promoted"]
-    assert shell("git", "rev-list", "--count", "HEAD", cwd=trained.root) == "1\n"
+    assert shell("git", "rev-list", "--count", "HEAD", cwd=cached.root) == "1\n"
 
 
-def test_new_code_reruns_the_steps_but_embeds_and_registers_nothing(trained, monkeypatch):
+def test_new_code_reruns_the_steps_but_embeds_and_registers_nothing(cached, monkeypatch):
     monkeypatch.setattr(cache, "code_version", lambda: "next release")
-    outcome = trained.run()
+    outcome = cached.run()
     assert {"filter-text", "layer", "head", "audit"} <= set(outcome["computed"])
     assert (outcome["embedded"], outcome["version"]) == (0, 1)
 
 
-def test_changing_nec_reruns_the_head_and_what_follows(trained, first):
+def test_changing_nec_reruns_the_head_and_what_follows(cached, first):
     before = sorted(first.root.rglob("*"))
-    outcome = trained.run(head__nec=2)
-    assert list(outcome["computed"]) == ["head", "predict", "shortcuts", *RECORDING]
+    outcome = cached.run(head__nec=2)
+    assert list(outcome["computed"]) == ["head", "predict", *RECORDING]
     assert (outcome["nec"], outcome["version"], outcome["promoted"], outcome["champion"]) == (2, 2, False, 1)
-    assert len(trained("predict", trained.photos / "stop sign" / "001.jpg", "--model", "challenger")) == 1
+    assert len(cached("predict", cached.photos / "stop sign" / "001.jpg", "--model", "challenger")) == 1
     assert sorted(first.root.rglob("*")) == before  # a copied workspace writes nothing to its old place
 
-    back = trained.run(head__nec=3)
+    back = cached.run(head__nec=3)
     assert (back["version"], back["registered"]) == (1, False)
-    assert trained.read("metrics.json")["nec"] == 3
-    assert shell("dvc", "data", "status", "--json", cwd=trained.root).strip() == "{}"
+    assert cached.read("metrics.json")["nec"] == 3
+    assert shell("dvc", "data", "status", "--json", cwd=cached.root).strip() == "{}"
 
 
-def test_editing_a_concept_embeds_no_image(trained):
-    path = trained.root / "concepts.txt"
+def test_editing_a_concept_embeds_no_image(cached):
+    path = cached.root / "concepts.txt"
     path.write_text(path.read_text().replace("a metal pole", "a grey post"))
-    outcome = trained.run()
+    outcome = cached.run()
     assert (outcome["embedded"], outcome["version"]) == (0, 2)
     assert not {"ingest", "embed", "probe"} & set(outcome["computed"])
-    assert "a grey post" in [row["concept"] for row in trained("concepts")]
-    assert "a grey post" not in [row["concept"] for row in trained("concepts", "--model", "1")]
+    assert "a grey post" in [row["concept"] for row in cached("concepts")]
+    assert "a grey post" not in [row["concept"] for row in cached("concepts", "--model", "1")]
 
 
 def test_new_bytes_under_the_same_name_size_and_time_embed_that_image(trained, first):
@@ -77,14 +78,14 @@ def test_new_bytes_under_the_same_name_size_and_time_embed_that_image(trained, f
     assert outcome["data_version"] != first.outcome["data_version"]
 
 
-def test_the_test_split_decides_nothing(trained, first):
-    for n, item in enumerate(trained.read("snapshot/manifest.json")["images"]):
+def test_the_test_split_decides_nothing(cached, first):
+    for n, item in enumerate(cached.read("snapshot/manifest.json")["images"]):
         if item["split"] == "test":
-            draw_scene(SIGNS["warning sign"], np.random.default_rng(n)).save(trained.photos / item["path"])
-    outcome = trained.run()
-    assert list(outcome["computed"]) == ["ingest", "embed", "predict", "labels", "copies", *RECORDING]
+            draw_scene(SIGNS["warning sign"], np.random.default_rng(n)).save(cached.photos / item["path"])
+    outcome = cached.run()
+    assert list(outcome["computed"]) == ["ingest", "embed", "predict", "data-checks", *RECORDING]
     assert outcome["accuracy"] < 0.5
-    assert trained.read("reports/v2/audit.json")["model_id"] == first.read("reports/v1/audit.json")["model_id"]
+    assert cached.read("reports/v2/audit.json")["model_id"] == first.read("reports/v1/audit.json")["model_id"]
 
 
 @pytest.mark.parametrize(
@@ -97,20 +98,20 @@ def test_the_test_split_decides_nothing(trained, first):
         ("snapshot/images/*/*", ["ingest"]),
     ],
 )
-def test_a_deleted_file_is_rebuilt(trained, pattern, computed):
-    path = next(trained.root.glob(pattern))
+def test_a_deleted_file_is_rebuilt(cached, pattern, computed):
+    path = next(cached.root.glob(pattern))
     before = path.read_bytes()
     path.unlink()
-    outcome = trained.run()
+    outcome = cached.run()
     assert (list(outcome["computed"]), outcome["version"]) == (computed, 1)
     assert path.read_bytes() == before
 
 
-def test_damaged_cache_files_are_rebuilt(trained):
-    next(trained.root.glob(".cbmflow/cache/files/*-model/model.json")).write_text("{")
-    for record in trained.root.glob(".cbmflow/cache/results/probe-*"):
+def test_damaged_cache_files_are_rebuilt(cached):
+    next(cached.root.glob(".cbmflow/cache/files/*-model/model.json")).write_text("{")
+    for record in cached.root.glob(".cbmflow/cache/results/probe-*"):
         record.write_text('{"metadata":')
-    outcome = trained.run()
+    outcome = cached.run()
     assert (list(outcome["computed"]), outcome["version"]) == (["head", "probe"], 1)
 
 

@@ -14,14 +14,14 @@ from conftest import saved
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy.spatial import KDTree
 
-from cbmflow.audit.copies import check_copies
+from cbmflow.audit.checks.copies import check_copies
 from cbmflow.data.dataset import Item
 from cbmflow.data.decode import decode
 from cbmflow.data.details import Details
-from cbmflow.data.folders import scan
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import Signatures, signature
 from cbmflow.data.neighbours import nearest_rows
+from cbmflow.data.readers.folder import scan
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.data.snapshot import Snapshot
 from cbmflow.data.splits import assign

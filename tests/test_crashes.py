@@ -13,20 +13,21 @@ import pytest
 from conftest import Cli, add_images, are_gone, background, family, shell, until
 
 from cbmflow import files
-from cbmflow.concepts.questions import Reply, questions
+from cbmflow.concepts.llm.answers import Answers
+from cbmflow.concepts.llm.questions import Reply, questions
 from cbmflow.stores import git
-from cbmflow.stores.database import Database
-from cbmflow.stores.registry import Registry
+from cbmflow.stores.duckdb import Database
+from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks import concepts
 
 EASY = "--set=promotion.min_images=5", "--set=promotion.margin=0.25"
 
 
-def flow_runs(env):
+def flow_runs(env, subflows=False):
     auth, url = tuple(env["PREFECT_API_AUTH_STRING"].split(":")), env["PREFECT_API_URL"]
     begun = {"flow_runs": {"state": {"type": {"not_any_": ["SCHEDULED", "CANCELLED"]}}}, "sort": "START_TIME_DESC"}
-    return httpx.post(f"{url}/flow_runs/filter", json=begun, auth=auth).json()
+    runs = httpx.post(f"{url}/flow_runs/filter", json=begun, auth=auth).json()
+    return [run for run in runs if subflows or not run["parent_task_run_id"]]
 
 
 @pytest.mark.long
@@ -44,6 +45,9 @@ def test_a_killed_run_is_finished_by_the_next(trained, tmp_path):
     assert (outcome["embedded"], outcome["version"]) == (0, 2) and not list(trained.root.rglob(f"*{files.PARTIAL}"))
     assert all(outcome[key] == undisturbed[key] for key in ("model_id", "data_version"))
     assert [run["state_name"] for run in flow_runs(trained.env)[:2]] == ["Held", "Crashed"]
+    killed = flow_runs(trained.env)[1]
+    later = [run for run in flow_runs(trained.env, subflows=True) if run["start_time"] > killed["start_time"]]
+    assert later and "Running" not in {run["state_name"] for run in later}
 
 
 def test_each_step_of_recording_can_be_cut_short(trained, monkeypatch):
@@ -56,10 +60,10 @@ def test_each_step_of_recording_can_be_cut_short(trained, monkeypatch):
 
     add_images(trained.photos, 1)
     cuts = [
-        ("cbmflow.stores.database.shutil.copy", fail),
+        ("cbmflow.stores.duckdb.shutil.copy", fail),
         ("dvc.stage.serialize.to_lockfile", fail),
-        ("cbmflow.stores.registry.Registry._log", fail),
-        ("cbmflow.stores.registry.Registry.set_alias", fail),
+        ("cbmflow.stores.mlflow.registry.Registry._log", fail),
+        ("cbmflow.stores.mlflow.registry.Registry.set_alias", fail),
         ("cbmflow.stores.promotions.Promotions.announced", fail),
         ("cbmflow.stores.git.commit", die_in_git),
     ]
@@ -99,5 +103,5 @@ def test_an_interrupted_llm_gets_the_batches_that_it_would_have_got(tmp_path):
     workspace.private.mkdir()
     for question in asked[:4] + asked[5:7]:
         Database(workspace).add_answer(question.key(Llm.key), Reply("fur"))
-    replies, left = concepts._progress(workspace, Llm, asked)
+    replies, left = Answers(Database(workspace), tmp_path / "absent")._progress(Llm, asked)
     assert len(replies) == 6 and left == asked[4:]

@@ -5,8 +5,8 @@ import needs
 import pytest
 
 from cbmflow.data.details import Details
-from cbmflow.data.folders import scan
 from cbmflow.data.ledger import Ledger
+from cbmflow.data.readers.folder import scan
 from cbmflow.data.sample import SIGNS, draw_sample
 from cbmflow.data.snapshot import Snapshot, check_readable
 from cbmflow.data.splits import assign

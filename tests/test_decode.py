@@ -12,10 +12,11 @@ from conftest import saved
 from PIL import Image, ImageCms, ImageOps
 
 from cbmflow.data.decode import UnreadableImage, decode
-from cbmflow.data.folders import scan
-from cbmflow.data.ledger import Entry, Ledger
+from cbmflow.data.ledger import Ledger, LedgerEntry
+from cbmflow.data.readers.folder import scan
 from cbmflow.files import sha256, write
-from cbmflow.stores.database import Database, shard_bytes
+from cbmflow.stores.duckdb import Database, shard_bytes
+from cbmflow.stores.migrations import forget_misread_images
 from cbmflow.stores.workspace import Workspace
 
 FORMATS = ["JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF"]
@@ -162,7 +163,7 @@ def test_an_earlier_store_loses_only_the_embeddings_that_a_profile_changes(tmp_p
     for missing in (["bb"], []):  # and only once
         (workspace.pending / "shard.parquet").write_bytes(shard_bytes("encoder", hashes, np.ones((4, 2), "f4")))
         database.load_shards()
-        database.forget_misread()
+        forget_misread_images(database, workspace.snapshot)
         assert database.missing("encoder", hashes) == missing
 
 
@@ -191,8 +192,8 @@ def test_a_heic_file_that_was_read_from_its_thumbnail_is_read_again(tmp_path):
     write(workspace.pending / "shard.parquet", shard_bytes("encoder", hashes, np.ones((2, 2), "f4")))
     with (database := Database(workspace))._changing() as connection:
         connection.execute("DELETE FROM meta WHERE key = 'heic_main_images'")
-    database.forget_misread()
+    forget_misread_images(database, workspace.snapshot)
     assert database.missing("encoder", hashes) == hashes[:1]
-    ledger = Ledger({name: Entry("train", name, bytes(432)) for name in hashes})
+    ledger = Ledger({name: LedgerEntry("train", name, bytes(432)) for name in hashes})
     seen, skipped = workspace.snapshot.take(scan(tmp_path / "photos"), ledger, lambda: None)
     assert [image.path for image in seen] == ["b/1.heic"] and [file.path for file in skipped] == ["a/1.heic"]

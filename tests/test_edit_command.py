@@ -9,13 +9,13 @@ from scripted_llm import completion
 from test_editing import model as small_model
 
 import cbmflow
-from cbmflow.audit import edits, gate
-from cbmflow.audit.gate import Check
 from cbmflow.audit.measures import Lead
-from cbmflow.audit.versions import Version
-from cbmflow.edits import Act, Edit, Editing
+from cbmflow.edits import Act, Edit, EditCommand
 from cbmflow.files import file_sha256
 from cbmflow.params import PromotionParams
+from cbmflow.promotion import edit_rules, gate
+from cbmflow.promotion.gate import GateCheck
+from cbmflow.promotion.model_version import ModelVersion
 
 
 def load(cli, version):
@@ -132,22 +132,24 @@ def test_a_ban_takes_stand_ins_and_an_edit_does_not_bring_back_a_rolled_back_ver
     assert abs(own @ after.bottleneck.transform(features) / len(own)).max() < 0.01
     trained("promote", 4)
     ruling = trained.run()["gate"]
-    assert ruling["outcome"] == "held" and "But for its edits it is version 3" in ruling["reason"]
+    assert ruling["outcome"] == "held" and "the data and settings of version 3" in ruling["reason"]
 
 
 @pytest.mark.parametrize(
     ("result", "lead", "outcome"), [("pass", 0, "promoted"), ("pass", -0.001, "held"), ("fail", -0.3, "held")]
 )
 def test_an_edit_that_costs_accuracy_is_held_and_never_rejected(result, lead, outcome):
-    checks = [Check(kind="accuracy", result=result, message="Figures.", against=1, lead=Lead(lead, -1, 1))]
-    ruling = gate.rule(list(edits.for_an_edit(checks, 1, None)), 1, PromotionParams())
+    checks = [GateCheck(kind="accuracy", result=result, message="Figures.", against=1, lead=Lead(lead, -1, 1))]
+    ruling = gate.rule(list(edit_rules.for_an_edit(checks, 1, None)), 1, PromotionParams())
     assert ruling.outcome == outcome and "Figures." in ruling.reason
 
 
 def test_only_the_edit_that_was_asked_for_may_differ_from_the_champions():
     def holds(ours, theirs, *ids):
-        new, champion = (Version("", 1, (None, small_model(0)[0]), None, {}, [], some) for some in (ours, theirs))
-        return len(list(edits.unapproved(new, champion, Editing(ids=ids, what="", undoes=False) if ids else None)))
+        new, champion = (ModelVersion("", 1, (None, small_model(0)[0]), None, {}, [], some) for some in (ours, theirs))
+        return len(
+            list(edit_rules.unapproved(new, champion, EditCommand(ids=ids, what="", undoes=False) if ids else None))
+        )
 
     ban, pin = Edit(id=1, kind="ban", concept="fur"), Edit(id=1, kind="pin", concept="wings")
     undone, again = ban.model_copy(update={"undone": Act()}), ban.model_copy(update={"id": 2})

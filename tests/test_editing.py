@@ -5,7 +5,7 @@ import pytest
 from scipy.optimize import minimize
 
 from cbmflow import SparseHead
-from cbmflow.audit.suggestions import score, suggest
+from cbmflow.editing.suggestions import score, suggest
 from cbmflow.edits import Act, Edit
 from cbmflow.errors import UserError
 from cbmflow.method import editing

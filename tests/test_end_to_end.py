@@ -18,7 +18,7 @@ import pytest
 from conftest import CHECKOUT, Cli, shell
 
 from cbmflow import hub
-from cbmflow.concepts.embedded import DEFAULT_MODEL
+from cbmflow.concepts.llm.embedded import DEFAULT_MODEL
 from cbmflow.data.sample import draw_sample
 
 # Loaded by every Python process of the run: stops and records any use of the network beyond loopback.
@@ -102,7 +102,7 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first, installed):
 def test_the_server_wants_a_password_and_dies_with_its_parent(tmp_path, prefect_env):
     assert httpx.post(f"{prefect_env['PREFECT_API_URL']}/flows/count").status_code == 401
     script = (
-        "import pathlib, time; from cbmflow.flows.server import EmbeddedServer;"
+        "import pathlib, time; from cbmflow.runtime.prefect_server import EmbeddedServer;"
         "server = EmbeddedServer(pathlib.Path('home')); print(server.url, flush=True); time.sleep(100)"
     )
     with subprocess.Popen([sys.executable, "-c", script], cwd=tmp_path, stdout=subprocess.PIPE, text=True) as parent:

@@ -11,7 +11,7 @@ from conftest import BIN, shell
 from test_backbones import NET
 
 import cbmflow
-from cbmflow.encoders import factories, image, packed
+from cbmflow.encoders import factories, image
 from cbmflow.errors import UserError
 
 ALONE = """
@@ -24,7 +24,6 @@ print(json.dumps([[decision.logit for decision in decisions], sorted(imported)])
 
 def forget_backbones(monkeypatch):
     """As in a new process."""
-    monkeypatch.setattr(packed, "_offered", type(packed._offered)(dict))
     for name in ("_encoders", "_parts"):
         kept = {key: value for key, value in getattr(image, name).items() if "Graph" not in repr(value)}
         monkeypatch.setattr(image, name, kept)

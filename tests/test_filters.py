@@ -2,7 +2,7 @@ import numpy as np
 import pytest
 
 from cbmflow.concepts import filters
-from cbmflow.concepts.sources import Concept
+from cbmflow.concepts.pool import Concept
 from cbmflow.encoders.text import unit
 from cbmflow.params import FilterParams
 

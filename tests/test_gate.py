@@ -8,13 +8,13 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import stats
 
-from cbmflow.audit import changes, comparison, gate
-from cbmflow.audit.versions import Version
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.updates import updates
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.params import PromotionParams
+from cbmflow.promotion import changes, comparison, gate
+from cbmflow.promotion.model_version import ModelVersion
 
 CLASSES = list("abcde")
 SPEC = EncoderSpec("backbone", "timm", "net", "repo", "0", "file", "0", {})
@@ -39,7 +39,7 @@ def version(number, images=None, wrong=(), shortcuts=(), guess=None):
     arrays["coef"] = np.eye(5)[[CLASSES.index(label) for label in classes]]
     backbone = replace(SPEC, preprocess={"wrong": set(wrong), "guess": guess})
     model = backbone, Bottleneck(classes, CLASSES, arrays)
-    return Version(str(number), number, model, Dataset(images=images, skipped=[]), {}, shortcuts)
+    return ModelVersion(str(number), number, model, Dataset(images=images, skipped=[]), {}, shortcuts)
 
 
 def features(spec, hashes):

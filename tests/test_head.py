@@ -10,7 +10,7 @@ from sklearn.linear_model import LogisticRegression
 from sklearn.model_selection import cross_val_score
 
 from cbmflow import SparseHead
-from cbmflow.method import examples
+from cbmflow.method import loss as examples
 from cbmflow.method.algebra import product
 from cbmflow.method.layer import ConceptLayer
 from cbmflow.method.probe import fit_dense_probe

@@ -4,8 +4,10 @@ import numpy as np
 import pytest
 from scipy.stats import binomtest
 
-from cbmflow.audit import classifier, drift, measures, suggestions
+from cbmflow.audit import measures
+from cbmflow.audit.checks import classifier, drift
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.editing import suggestions
 from cbmflow.method.bottleneck import Bottleneck
 
 LAYOUTS = [[30], [30] * 2, [30] * 3, [30] * 10, [2, 3, 5, 8, 12, 20, 25, 30, 45, 150], [50] + [1] * 100]

@@ -16,7 +16,7 @@ from cbmflow import limits
 CAPPED = """
 import resource, shlex, sys
 from click.testing import CliRunner
-import cbmflow.flows.launch, cbmflow.report.tables, openpyxl
+import cbmflow.app.run, cbmflow.data.readers.parquet_rows, cbmflow.report.tables, openpyxl
 from cbmflow.cli import main
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (2**24,) * 2)

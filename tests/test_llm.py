@@ -10,11 +10,11 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_llm import completion, failure
 
-from cbmflow.concepts import embedded, remote
+from cbmflow.concepts.llm import embedded, remote
+from cbmflow.concepts.llm.client import ask, choose_llm, concepts_in
+from cbmflow.concepts.llm.questions import Reply, parse, questions
+from cbmflow.concepts.llm.remote import RemoteLlm
 from cbmflow.concepts.names import words
-from cbmflow.concepts.questions import Reply, parse, questions
-from cbmflow.concepts.remote import RemoteLlm
-from cbmflow.concepts.sources import ask, choose_llm, pool
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.params import LlmParams
 
@@ -170,7 +170,7 @@ def test_a_malformed_address_is_refused(monkeypatch, url):
 def test_a_real_compatible_server_answers(monkeypatch, tmp_path):
     with serving("transformers", "serve", cwd=tmp_path, env={"HF_HUB_DISABLE_UPDATE_CHECK": "1"}) as url:
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
-        concepts = pool(ask(choose_llm(LlmParams(model=SMALL, timeout=300, concurrency=1)), ASKED[2::3]))
+        concepts = concepts_in(ask(choose_llm(LlmParams(model=SMALL, timeout=300, concurrency=1)), ASKED[2::3]))
     assert {label for concept in concepts for label in concept.classes} == {"daisy", "sea_lion"}
 
 

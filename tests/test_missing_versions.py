@@ -6,7 +6,8 @@ import shutil
 import pytest
 from conftest import Cli, add_images, contents, shell
 
-from cbmflow.stores.registry import Registry
+from cbmflow.stores.mlflow.registry import Registry
+from cbmflow.stores.promotions import Promotions
 from cbmflow.stores.workspace import Workspace
 
 EASY = {"promotion__min_images": 5, "promotion__margin": 0.25}
@@ -66,6 +67,13 @@ def test_a_clone_knows_the_champion_and_what_was_rolled_back(trained, tmp_path):
     assert ruling(outcome) == (4, "promoted", 4) and "weights of version 1, the champion" in outcome["gate"]["reason"]
     assert ruling(clone.run(head__nec=5)) == (5, "promoted", 5)
     assert list(outside_changes(clone)) == [1, 2]
+    promotions = Promotions(workspace := Workspace.at(clone.root), Registry.of(workspace))
+    tags, settings = (
+        promotions.registry.tags(3) | {"model_id": "other weights"},
+        workspace.params_file().params().flat(),
+    )
+    assert promotions.track_record(tags, settings).missing_with_its_basis is None
+    assert promotions.track_record(tags, settings | {"head.nec": 4}).missing_with_its_basis == 2
 
 
 @pytest.mark.long
@@ -110,3 +118,23 @@ def test_a_version_file_of_format_2_is_enough_to_hold(trained):
     assert ruling(trained.run(head__lam=100)) == (2, "held", None)
     assert trained("history")[0]["gate"] is None and "(missing)" in trained.invoke("history").stdout
     assert ruling(trained.run(head__lam="null")) == (3, "promoted", 3)
+
+
+def test_a_rollback_outlasts_a_backup_and_other_weights_from_the_same_data(trained, tmp_path, monkeypatch):
+    assert trained.run(head__nec=4, **EASY)["promoted"]
+    backup = shutil.copytree(registry := trained.root / ".cbmflow" / "mlflow", tmp_path / "backup")
+    trained("promote", "1")
+    shutil.rmtree(registry)
+    shutil.move(backup, registry)
+    assert "had lost the record that version 1" in trained.invoke("run").stderr
+    assert "outside cbmflow, in place of version 1" in outside_changes(trained)[2]
+    trained("promote", "1")
+
+    # As after an upgrade of a library.
+    monkeypatch.setattr("cbmflow.runtime.cache.code_version", lambda: "next release")
+    monkeypatch.setattr("cbmflow.method.rarity.lifted", lambda intercept, *_: intercept + 1e-3)
+    outcome = trained.run()
+    assert ruling(outcome) == (3, "held", 1) and "data and settings of version 2" in outcome["gate"]["reason"]
+
+    Registry.of(Workspace.at(trained.root)).client.delete_model_version("cbmflow", "2")
+    assert trained("promote", "1")["promotion"]["without"] and not trained("promote", "1")["promotion"]

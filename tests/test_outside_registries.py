@@ -13,9 +13,9 @@ from conftest import Cli, contents, on_loopback, serving
 from registries import register_champion_of, workspace_in
 
 from cbmflow.errors import CbmflowError, UserError
-from cbmflow.stores import registry_address
 from cbmflow.stores.failures import explained
-from cbmflow.stores.registry import Registry
+from cbmflow.stores.mlflow import address
+from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.workspace import Workspace
 
 
@@ -87,10 +87,10 @@ def test_where_other_addresses_keep_their_models(tmp_path, monkeypatch):
     own = tmp_path / "mlflow.db"
     homes = {
         "postgresql+psycopg://host/mlflow": (tmp_path / "data" / "cbmflow" / "mlflow-artifacts").as_uri(),
-        f"sqlite:///{own}": registry_address.artifact_home(None, own),
+        f"sqlite:///{own}": address.artifact_home(None, own),
         "https://host": None,
     }
-    assert {uri: registry_address.artifact_home(uri, own) for uri in homes} == homes
+    assert {uri: address.artifact_home(uri, own) for uri in homes} == homes
 
 
 def test_the_check_leaves_the_own_registry_as_it_was(first, tmp_path):
@@ -143,7 +143,7 @@ def test_a_kind_that_cannot_work_is_refused_before_any_client_is_made(tmp_path, 
         Registry(workspace, "cbmflow")
     monkeypatch.setenv("MLFLOW_REGISTRY_URI", uri)
     with pytest.raises(UserError, match=f"MLFLOW_REGISTRY_URI is {cause}"):
-        registry_address.check_no_second_registry("sqlite:///mlflow.db")
+        address.check_no_second_registry("sqlite:///mlflow.db")
 
 
 def test_a_second_registry_is_not_ignored(database, registry_at, monkeypatch):

@@ -5,7 +5,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from cbmflow.errors import UserError
-from cbmflow.params import Params, ParamsFile, as_trained
+from cbmflow.params import Params, ParamsFile
+from cbmflow.stores.migrations import recorded_settings
 from cbmflow.stores.workspace import Workspace
 
 
@@ -77,5 +78,5 @@ def test_values_are_read_as_they_were_meant(tmp_path):
 def test_an_empty_class_weight_is_auto_in_settings_and_none_in_an_earlier_version():
     empty = {"head": {"nec": 5, "class_weight": None}}
     assert Params.model_validate(empty).head.class_weight == "auto"
-    assert as_trained(empty) == {"head": {"nec": 5, "class_weight": "none"}}
-    assert as_trained(Params().model_dump())["head"]["class_weight"] == "auto"
+    assert recorded_settings(empty) == {"head": {"nec": 5, "class_weight": "none"}}
+    assert recorded_settings(Params().model_dump())["head"]["class_weight"] == "auto"

@@ -6,9 +6,9 @@ import pyarrow.parquet as pq
 import pytest
 
 from cbmflow.data.ledger import Ledger
+from cbmflow.data.readers.registry import list_data
 from cbmflow.data.sample import draw_sample
 from cbmflow.data.snapshot import Snapshot
-from cbmflow.data.sources import list_data
 from cbmflow.errors import UserError
 from cbmflow.files import sha256
 from cbmflow.params import DataParams

@@ -17,7 +17,8 @@ from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.encoders import cpu, image
 from cbmflow.encoders.spec import resolve
 from cbmflow.encoders.text import unit
-from cbmflow.flows import embedding, precision
+from cbmflow.flows import embed
+from cbmflow.runtime import precision
 
 
 def test_the_cosine_sees_damage_that_a_large_mean_hides():
@@ -107,7 +108,7 @@ def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monke
 @pytest.mark.usefixtures("bf16")
 @pytest.mark.parametrize("failing", ["centred_cosine", "same_pilot_decisions", "the trained model"])
 def test_a_precision_that_fails_leaves_the_fp32_model(undecided, monkeypatch, failing):
-    target = f"cbmflow.audit.fidelity.{failing}" if "_" in failing else "cbmflow.tasks.fidelity.same_decisions"
+    target = f"cbmflow.audit.fidelity.{failing}" if "_" in failing else "cbmflow.tasks.head.same_decisions"
     monkeypatch.setattr(target, lambda *_: 0.98)
     assert undecided.run()["version"] == 1
     entry = frozen(undecided)["backbone"]
@@ -130,7 +131,7 @@ def test_what_format_1_stored_is_used_as_it_is(undecided, tmp_path):
 
 
 def test_the_teacher_stops_when_agreement_no_longer_gains(trained, monkeypatch):
-    monkeypatch.setattr(embedding, "FIRST_TEACHER_IMAGES", 8)
+    monkeypatch.setattr(embed, "FIRST_TEACHER_IMAGES", 8)
     monkeypatch.setattr(precision, "LEAST_IMAGES", 10)
     monkeypatch.setattr(precision, "_TEACHER_COMPARED", 15)
     settings = {"backbone__model": "timm:resnet18.a1_in1k", "backbone__precision": "fp32", "filters__agreement": -1}

@@ -4,7 +4,7 @@ import pytest
 from conftest import Cli, contents
 
 from cbmflow.errors import UserError
-from cbmflow.flows import server
+from cbmflow.runtime import prefect_server
 from cbmflow.stores.workspace import Workspace
 
 
@@ -45,13 +45,13 @@ def test_an_address_that_is_no_prefect_server(tmp_path, prefect_env, file_server
 
 
 @pytest.mark.parametrize("chosen_by", ["server", "setting"])
-def test_results_stay_in_the_workspace_whatever_the_default_storage(trained, tmp_path, chosen_by):
+def test_results_stay_in_the_workspace_whatever_the_default_storage(cached, tmp_path, chosen_by):
     from prefect import get_client
     from prefect.filesystems import LocalFileSystem
     from prefect.settings import PREFECT_API_URL, PREFECT_DEFAULT_RESULT_STORAGE_BLOCK, temporary_settings
 
     (theirs := tmp_path / "theirs").mkdir()
-    settings, results = {PREFECT_API_URL: trained.env["PREFECT_API_URL"]}, Workspace.at(trained.root).results
+    settings, results = {PREFECT_API_URL: cached.env["PREFECT_API_URL"]}, Workspace.at(cached.root).results
     if chosen_by == "setting":
         settings[PREFECT_DEFAULT_RESULT_STORAGE_BLOCK] = "local-file-system/theirs"
     with temporary_settings(settings), get_client(sync_client=True) as client:
@@ -59,10 +59,10 @@ def test_results_stay_in_the_workspace_whatever_the_default_storage(trained, tmp
         if chosen_by == "server":
             client.update_server_default_result_storage(block)
         try:
-            assert not trained.run()["computed"]
+            assert not cached.run()["computed"]
             next(results.glob("head-*")).unlink()
-            assert list(trained.run()["computed"]) == ["head"] and list(results.glob("head-*"))
-            assert "one of" in trained.refusal("audit", "--model", "7")  # Prefect stores a failure too
+            assert list(cached.run()["computed"]) == ["head"] and list(results.glob("head-*"))
+            assert "one of" in cached.refusal("audit", "--model", "7")  # Prefect stores a failure too
         finally:
             client.clear_server_default_result_storage()
     assert not contents(theirs)
@@ -71,11 +71,11 @@ def test_results_stay_in_the_workspace_whatever_the_default_storage(trained, tmp
 @pytest.mark.parametrize("own_server", [False, True])
 def test_windows_is_refused_before_anything_is_done(first, tmp_path, monkeypatch, own_server):
     env, before = first.env if own_server else {}, (first.root / "params.yaml").read_bytes()
-    monkeypatch.setattr(server, "sys", type("System", (), {"platform": "win32"}))
+    monkeypatch.setattr(prefect_server, "sys", type("System", (), {"platform": "win32"}))
     for command in commands(tmp_path):
         assert "WSL" in Cli(first.root, env).refusal(*command)
     for command in ("init", "run"):
         assert "WSL" in Cli(tmp_path / "new", env).refusal(command)
     with pytest.raises(UserError, match="WSL"):
-        server.EmbeddedServer(tmp_path / "home")
+        prefect_server.EmbeddedServer(tmp_path / "home")
     assert (first.root / "params.yaml").read_bytes() == before and not list(tmp_path.iterdir())

@@ -2,27 +2,26 @@
 
 import json
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pytest
+from evidence import SPEC, audit_of
 from sklearn.metrics import balanced_accuracy_score
 
 from cbmflow import ConceptBottleneck, SparseHead
-from cbmflow.audit import copies, measures, shortcuts
-from cbmflow.audit.lineage import Lineage
-from cbmflow.audit.suggestions import suggest
-from cbmflow.audit.summary import Answers, Arrival, Checks, Model, Training, build_audit
+from cbmflow.audit import measures
+from cbmflow.audit.baselines import Linear
+from cbmflow.audit.record import Arrival, Lineage
 from cbmflow.concepts.filters import Fate
 from cbmflow.data.dataset import Dataset, Item
-from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.files import json_bytes
-from cbmflow.flows.outcomes import AuditOutcome
+from cbmflow.editing.suggestions import suggest
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.params import HeadParams, ParamsFile
 from cbmflow.report.pages import audit_page
+from cbmflow.results import AuditResult
 
 CLASSES = ["daisy", "rose", "tulip"]
-SPEC = EncoderSpec("backbone", "timm", "net", "repo", "0", "file", "0", {})
 
 
 def rows(rng, sizes):
@@ -86,26 +85,26 @@ def audited(sizes, wrong=(), group_size=None):
         columns = dataset.columns | {"patient": {name: str(int(name) // group_size) for name in names}}
         dataset = dataset.model_copy(update={"columns": columns, "grouped_by": "patient"})
     answers = np.where(np.isin(np.arange(len(truth)), wrong), (truth + 1) % 3, truth)
-    arrays = {"centre": np.zeros(3), "projection": np.eye(3), "coef": np.eye(3), "intercept": np.zeros(3)}
+    arrays = {"centre": np.zeros(6), "projection": np.eye(3, 6), "coef": 3 * np.eye(3), "intercept": np.zeros(3)}
     fates = [Fate(name, ["file"], [], True, None, 0.8, None, None) for name in "xyz"]
-    model = Model("0", SPEC, "teacher", Bottleneck(CLASSES, list("xyz"), arrays), fates, [], Training([]))
-    checks = Checks(shortcuts.ShortcutCheck([], [], []), None, copies.CopyCheck([], []))
-    features = np.eye(3, dtype="f4")[answers] - 1 / 3
-    rivals, confidence = {"dense": Answers(truth, [])}, np.full(len(truth), 0.9)
-    return build_audit(model, dataset, Arrival({}, {}, [], True), features, answers, confidence, rivals, checks, [], 0)
+    # The model reads the first three features, and the dense probe the true class from the rest.
+    features = dict(zip(names, np.hstack([np.eye(3)[answers], np.eye(3)[truth]]).astype("f4") - 1 / 3, strict=True))
+    model, dense = Bottleneck(CLASSES, list("xyz"), arrays), Linear(np.eye(3, 6, 3), np.zeros(3))
+    return audit_of(model, fates, dataset, features, {"dense": dense}, arrival=Arrival({}, {}, [], True))
+
+
+def document(audit):
+    return json.loads(json.dumps(audit.document), object_hook=lambda keys: SimpleNamespace(**keys))
 
 
 def summary(audit):
-    count = audit.images["test"]
-    figures = {"accuracy": audit.accuracy, "images": count, "labelled": count, "metrics": audit.metrics()}
-    return AuditOutcome(
-        "it", 1, True, verdict=audit.verdict, findings=audit.findings, report=Path(), **figures
-    ).summary()
+    count = audit.document["images"]["test"]
+    return AuditResult("it", 1, True, count, count, audit.verdict, audit.findings, audit.metrics, Path()).summary()
 
 
 def first_screen(audit):
     lineage = Lineage(backbone=SPEC, teacher=SPEC, audit_seed=0, audited_with={}).model_dump()
-    page = audit_page(json.loads(json_bytes(audit)) | {"lineage": lineage}, [], None).decode()
+    page = audit_page(audit.document | {"lineage": lineage}, [], None).decode()
     return " ".join(page.partition('<section id="verdict">')[2].partition("</section>")[0].split())
 
 
@@ -127,9 +126,11 @@ def test_a_class_with_too_few_test_images_is_a_warning(sizes, group_size, classe
 def test_uneven_classes_are_headed_by_balanced_accuracy():
     audit = audited([30, 30, 2], wrong=[61])
     truth = [0] * 30 + [1] * 30 + [2, 2]
-    assert audit.balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, [*truth[:-1], 0]))
-    assert audit.metrics()["balanced_accuracy"] == audit.balanced_accuracy and audit.accuracy == 61 / 62
-    interval = f"{audit.balanced.low:.1%} to {audit.balanced.high:.1%}"
+    assert document(audit).balanced_accuracy == pytest.approx(balanced_accuracy_score(truth, [*truth[:-1], 0]))
+    assert (
+        audit.metrics["balanced_accuracy"] == document(audit).balanced_accuracy and document(audit).accuracy == 61 / 62
+    )
+    interval = f"{document(audit).balanced.low:.1%} to {document(audit).balanced.high:.1%}"
     for text in (summary(audit), first_screen(audit)):
         assert text.index("83.3%") < text.index(interval) < text.index("98.4%")
 
@@ -147,7 +148,7 @@ def test_every_interval_of_an_audit_allows_for_groups():
         found += [audit.calibration.bins[0].accuracy, audit.baselines[0].accuracy, audit.baselines[0].lead]
         return np.array([each.high - each.low for each in (*found, audit.importance[0], audit.drift[0])])
 
-    alone, grouped = (audited([100] * 3, range(20), group_size) for group_size in (None, 20))
+    alone, grouped = (document(audited([100] * 3, range(20), group_size)) for group_size in (None, 20))
     assert (widths(grouped) > 2 * widths(alone)).all()
     assert not any("interval" in line for line in grouped.not_checked)
     (weak,) = (finding for finding in grouped.findings if finding.kind == "weak_slice")

@@ -1,26 +1,29 @@
 """The page of a model with 100 classes and 700 concepts, in headless Chromium."""
 
 import json
+from collections import Counter
 
 import needs
 import numpy as np
 import pytest
+from evidence import audit_of
 from PIL import Image
 from playwright.sync_api import expect, sync_playwright
 
 import cbmflow
-from cbmflow.audit import copies, labels, shortcuts
-from cbmflow.audit.changes import compare
-from cbmflow.audit.lineage import Lineage
-from cbmflow.audit.summary import Answers, Checks, Model, Training, build_audit, examined
-from cbmflow.audit.versions import Version
+from cbmflow.audit.baselines import Linear
+from cbmflow.audit.checks import copies, labels, shortcuts
+from cbmflow.audit.checks.base import CheckResult
+from cbmflow.audit.record import Lineage
 from cbmflow.concepts.filters import Fate
-from cbmflow.data.dataset import Dataset, Item, Skipped
+from cbmflow.data.dataset import Dataset, Item, SkippedFile
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes, sha256
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
+from cbmflow.promotion.changes import compare
+from cbmflow.promotion.model_version import ModelVersion
 from cbmflow.report.pages import audit_page, changes_page
 
 NASTY = """</script><img src=x onerror="alert(1)"> 'é $\\frac"""
@@ -39,8 +42,9 @@ def report(tmp_path_factory):
         for n, split in enumerate(["train"] * 44 + ["val"] * 3 + ["test"] * 3)
         for digest in [sha256(f"{label}{n}".encode())]
     ]
-    dataset = Dataset(images=items, skipped=[Skipped(path=NASTY, reason="empty")])
-    truth = np.array([CLASSES.index(item.label) for item in examined(dataset, False)])
+    dataset = Dataset(images=items, skipped=[SkippedFile(path=NASTY, reason="empty")])
+    ordered = [item for split in ("train", "val", "test") for item in dataset.split(split)]
+    truth = np.array([CLASSES.index(item.label) for item in ordered])
     coef = np.zeros((100, 700))
     for row in coef:
         row[rng.choice(650, 30, replace=False)] = rng.normal(size=30)
@@ -51,34 +55,29 @@ def report(tmp_path_factory):
     fates = [Fate(name, ["file"], [], True, None, 0.6, None, None) for name in CONCEPTS]
     fates += [Fate(f"no {why}", ["file"], [], False, why, 0.2, 0.3, None) for why in ("length", "presence")]
     shortcut = shortcuts.Shortcut(NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], None, "critical")
-    checks = Checks(
-        shortcuts.ShortcutCheck([shortcut], [], []),
-        labels.LabelCheck(5000, 0.03, [labels.Suspect(item, "lemon", 0.9) for item in items[:60]]),
-        copies.CopyCheck([copies.Pair(items[49], items[0], "near")], [copies.Pair(items[1], items[60], "exact")]),
-    )
-    answers = bottleneck.logits(features[-300:]).argmax(axis=1)
-    audit = build_audit(
-        Model("0123", spec, "teacher", bottleneck, fates, [CONCEPTS[:3]], Training(curve)),
-        dataset,
-        None,
-        features,
-        answers,
-        rng.uniform(0.2, 1, 300),
-        {"random": Answers(answers, curve), "dense": Answers(truth[-300:], [])},
-        checks,
-        [],
-        0,
-    )
+    found = shortcuts.ShortcutSearch([shortcut], [], [])
+    suspects = labels.LabelSearch(5000, 0.03, [labels.Suspect(item, "lemon", 0.9) for item in items[:60]])
+    pairs = copies.CopySearch([copies.Pair(items[49], items[0], "near")], [copies.Pair(items[1], items[60], "exact")])
+    done = {
+        "shortcuts:ShortcutCheck": CheckResult(shortcuts.findings(found, False), data={"shortcuts": found}),
+        "copies:CopyCheck": CheckResult(copies.findings(pairs, 300, 300, False), data={"copies": pairs}),
+        "labels:LabelCheck": CheckResult(labels.findings(suspects, Counter(CLASSES * 50)), data={"labels": suspects}),
+    }
+    rows = {item.sha256: row for item, row in zip(ordered, features, strict=True)}
+    rivals = {
+        "random": Linear(coef, np.zeros(100), np.array([[5, 0.4], [30, 0.6]])),
+        "dense": Linear(coef, -(coef**2).sum(axis=1) / 4),
+    }
+    audit = audit_of(bottleneck, fates, dataset, rows, rivals, done, [CONCEPTS[:3]], curve)
     lineage = Lineage(backbone=spec, teacher=spec, intended_use=NASTY, audit_seed=0, audited_with={})
     scene = np.asarray(draw_scene(SIGNS["stop sign"], rng).resize((80, 60)))
     # With this grain, a thumbnail takes as many bytes as a real photo's.
     Image.fromarray((scene + rng.normal(0, 14, scene.shape)).clip(0, 255).astype("u1")).save(folder / "photo.bmp")
-    data = json.loads(json_bytes(audit)) | {"lineage": lineage.model_dump()}
+    data = audit.document | {"lineage": lineage.model_dump()}
     later = Bottleneck(CLASSES, CONCEPTS, arrays | {"coef": np.roll(coef, 1, axis=0)})
-    rows = {item.sha256: row for item, row in zip(examined(dataset, False), features, strict=True)}
     changes = compare(
-        Version("", 1, (spec, bottleneck), Dataset(images=items[20:], skipped=[]), {"concepts.domain": None}, []),
-        Version("", 2, (spec, later), dataset, {"concepts.domain": NASTY}, []),
+        ModelVersion("", 1, (spec, bottleneck), Dataset(images=items[20:], skipped=[]), {"concepts.domain": None}, []),
+        ModelVersion("", 2, (spec, later), dataset, {"concepts.domain": NASTY}, []),
         lambda _, hashes: [(hashes, np.stack([rows[digest] for digest in hashes]))],
     )
     data["changes"] = json.loads(json_bytes(changes))

@@ -13,10 +13,10 @@ from PIL import Image
 
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.flows import train
+from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.promotions import Promotions
-from cbmflow.stores.registry import Registry
 from cbmflow.stores.workspace import Workspace
-from cbmflow.tasks import compare
+from cbmflow.tasks import gate
 
 EASY = {"promotion__min_images": 5, "promotion__margin": 0.25}
 
@@ -25,8 +25,8 @@ def aliases(cli):
     return {alias: row["version"] for row in cli("history") for alias in row["aliases"]}
 
 
-def test_an_update_is_versioned_gated_and_told(trained, first, monkeypatch):
-    photos, items = trained.photos, trained.read("snapshot/manifest.json")["images"]
+def test_an_update_is_versioned_gated_and_told(cached, first, monkeypatch):
+    photos, items = cached.photos, cached.read("snapshot/manifest.json")["images"]
     gone, moved, overwritten, relabelled = [photos / i["path"] for i in items if i["split"] == "train"][::8]
     gone.unlink()
     moved.rename(moved.with_name("moved.jpg"))
@@ -37,31 +37,31 @@ def test_an_update_is_versioned_gated_and_told(trained, first, monkeypatch):
 
     read, real = [], Path.read_bytes
     monkeypatch.setattr(Path, "read_bytes", lambda path: read.append(path) or real(path))
-    outcome = trained.run(**EASY)
+    outcome = cached.run(**EASY)
     assert len([path for path in read if path.is_relative_to(photos)]) == 13
     assert before == {path: path.stat().st_ctime_ns for path in photos.rglob("*")}
     assert (outcome["version"], outcome["promoted"], outcome["embedded"]) == (2, True, 11)
     assert outcome["data_version"] != first.outcome["data_version"]
 
-    diff = trained("diff", "1", "champion")
+    diff = cached("diff", "1", "champion")
     assert diff["images"] == {"added": 10, "removed": 1, "moved": 1, "relabelled": 1, "overwritten": 1}
     assert diff["drift_images"] == 11 and not diff["findings"] and diff["rules"]
-    audit = trained.read("reports/v2/audit.json")
+    audit = cached.read("reports/v2/audit.json")
     assert {key: diff[key] for key in audit["changes"]} == audit["changes"] | {"after": 2}
     page = Path(outcome["report"]).read_text()
     assert "Changes since version 1" in page and "It passed the gate" in page and "relabelled.jpg" in page
 
-    back = trained("promote", "1", "--by", "Release owner", "--reason", "A complaint")["promotion"]
+    back = cached("promote", "1", "--by", "Release owner", "--reason", "A complaint")["promotion"]
     assert (back["action"], back["by"], back["reason"], back["replaced"]) == (
         "rolled back",
         "Release owner",
         "A complaint",
         2,
     )
-    again = trained.run(promotion__margin=0.5)
+    again = cached.run(promotion__margin=0.5)
     assert (again["version"], again["registered"], again["champion"]) == (2, False, 1)
-    assert "Release owner rolled back to it, in place of version 2. A complaint" in trained.invoke("history").stdout
-    same_weights = trained.run(audit__intended_use="Sorting")
+    assert "Release owner rolled back to it, in place of version 2. A complaint" in cached.invoke("history").stdout
+    same_weights = cached.run(audit__intended_use="Sorting")
     assert (same_weights["version"], same_weights["champion"]) == (3, 1) and "rolled back" in same_weights["gate"][
         "reason"
     ]
@@ -110,11 +110,12 @@ def test_a_held_model_is_judged_again_under_new_settings_but_never_over_a_person
     outcome = trained.run(**EASY)
     assert (outcome["version"], outcome["registered"], outcome["promoted"]) == (2, False, True)
 
-    def roll_back_meanwhile(workspace, *arguments, judge=compare.judge):
-        Promotions(workspace, Registry(workspace, "cbmflow")).promote(1, "someone", "")
-        return judge(workspace, *arguments)
+    def roll_back_meanwhile(*arguments, judge=gate.judge):
+        ruling = judge(*arguments)
+        Promotions(workspace := Workspace.at(trained.root), Registry.of(workspace)).promote(1, "someone", "")
+        return ruling
 
-    monkeypatch.setattr(compare, "judge", roll_back_meanwhile)
+    monkeypatch.setattr(gate, "judge", roll_back_meanwhile)
     outcome = trained.run(head__nec=5)
     assert (outcome["version"], outcome["gate"]["outcome"], outcome["champion"]) == (3, "held", 1)
 

@@ -129,8 +129,13 @@ def test_text_stays_text_and_secrets_are_not_kept(first, tmp_path, llm_server, f
     history = shell("git", "log", "--all", "--patch", cwd=cli.root)
     stored = contents(cli.root) | contents(prefect_home, "prefect/") | {"git": history.encode()}
     stored |= {f"output {n}": result.output.encode() for n, result in enumerate(results)}
-    for place in ("prefect/", ".cbmflow/mlflow/", "git"):  # the search does reach what each of them records
-        assert any(b"/photos.zip" in data for name, data in stored.items() if name.startswith(place))
+    # The search does reach what each of them records.
+    for place, recorded in (
+        ("prefect/", b"Audited cbmflow"),
+        (".cbmflow/mlflow/", b"/photos.zip"),
+        ("git", b"/photos.zip"),
+    ):
+        assert any(recorded in data for name, data in stored.items() if name.startswith(place))
     assert url.encode() in stored.pop(".cbmflow/addresses.json")
     for secret in (llm_server.key, "pw-5d1c07", "tk-8e22b4"):
         assert not [name for name, data in stored.items() if secret.encode() in data]

@@ -16,7 +16,7 @@ from s3_server import BUCKET, keys, s3_server
 
 import cbmflow
 from cbmflow.errors import CbmflowError
-from cbmflow.stores.registry import Registry
+from cbmflow.stores.mlflow.registry import Registry
 
 INSTALL = "pip install -c constraints.txt '.[s3]'"
 # The bucket, the changes to the environment, and the cause.

@@ -6,9 +6,9 @@ import json
 import needs
 import pytest
 
-from cbmflow.concepts import conceptnet
-from cbmflow.concepts.lists import read_file
-from cbmflow.concepts.sources import merged
+from cbmflow.concepts.pool import merged
+from cbmflow.concepts.sources import conceptnet
+from cbmflow.concepts.sources.file import read_file
 from cbmflow.errors import UserError
 
 

@@ -6,9 +6,9 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cbmflow.audit import copies
+from cbmflow.audit.checks import copies
 from cbmflow.data.ledger import Ledger
-from cbmflow.data.splits import Seen, assign
+from cbmflow.data.splits import HashedImage, assign
 from cbmflow.errors import UserError
 from cbmflow.files import digest
 from cbmflow.params import DataParams
@@ -18,7 +18,7 @@ def picture(n, label, given=None, saved=0, path=None):
     """Picture `n` after being saved `saved` times: other bytes, nearly the same pixels."""
     pixels = np.random.default_rng(n).integers(5, 250, 432) + saved % 2
     path = path or f"{given}/{label}/{n}-{saved}.jpg"
-    return Seen(path, label, digest(n, saved), pixels.astype(np.uint8).tobytes(), given)
+    return HashedImage(path, label, digest(n, saved), pixels.astype(np.uint8).tobytes(), given)
 
 
 def pictures(a, b, given=None, start=0):

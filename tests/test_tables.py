@@ -9,14 +9,16 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cbmflow.audit import measures, slices
-from cbmflow.concepts.lists import read_file
+from cbmflow.audit import measures
+from cbmflow.audit.checks import slices
 from cbmflow.concepts.names import check_meaningful, meaningless, words
+from cbmflow.concepts.sources.file import read_file
 from cbmflow.data.dataset import Dataset, Item
-from cbmflow.data.incoming import list_incoming, with_classes
+from cbmflow.data.intake import with_classes
 from cbmflow.data.names import read_names
+from cbmflow.data.readers.registry import list_data, list_incoming
+from cbmflow.data.sample import draw_sample
 from cbmflow.data.sheets import read_sheet
-from cbmflow.data.sources import list_data
 from cbmflow.errors import UserError
 from cbmflow.params import DataParams
 
@@ -251,3 +253,10 @@ def test_accuracy_by_column():
         True,
         False,
     ]
+
+
+def test_a_column_of_groups_may_be_blank_throughout(tmp_path):
+    draw_sample(tmp_path, per_class=3)
+    rows = [f"{path.relative_to(tmp_path)},{path.parent.name}," for path in tmp_path.glob("*/*.jpg")]
+    (tmp_path / "table.csv").write_text("\n".join(["path,label,patient", *rows]))
+    assert len(list_data(tmp_path / "table.csv", DataParams(group="patient")).files) == 15

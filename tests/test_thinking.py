@@ -6,10 +6,10 @@ import pytest
 import torch
 from scripted_llm import completion, failure
 
-from cbmflow.concepts import embedded
-from cbmflow.concepts.questions import Reply, is_unfinished, parse, questions
-from cbmflow.concepts.remote import RemoteLlm
-from cbmflow.concepts.sources import ask
+from cbmflow.concepts.llm import embedded
+from cbmflow.concepts.llm.client import ask
+from cbmflow.concepts.llm.questions import Reply, is_unfinished, parse, questions
+from cbmflow.concepts.llm.remote import RemoteLlm
 from cbmflow.params import LlmParams
 
 ASKED = questions(["daisy", "rose"], 1, None, 0)

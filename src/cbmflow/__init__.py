@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib
 import os
+from collections.abc import Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -11,8 +12,9 @@ if TYPE_CHECKING:
     from cbmflow.estimators.bottleneck import ConceptBottleneck
     from cbmflow.estimators.head import SparseHead
     from cbmflow.model import ConceptModel
+    from cbmflow.results import AuditResult, RunResult
 
-__all__ = ["ConceptBottleneck", "SparseHead", "load"]
+__all__ = ["ConceptBottleneck", "SparseHead", "audit_model", "load", "run"]
 _ESTIMATORS = {"ConceptBottleneck": "cbmflow.estimators.bottleneck", "SparseHead": "cbmflow.estimators.head"}
 
 # The tools read these when they are imported, so they are set before anything imports a tool.
@@ -31,17 +33,82 @@ for _name, _value in {
     os.environ.setdefault(_name, _value)
 
 
-def load(model: str | Path, workspace: str | Path = ".") -> ConceptModel:
-    """Open a model folder, or a registered model such as ``models:/cbmflow@champion`` or ``models:/cbmflow/3``.
+def run(
+    data: str | Path | None = None,
+    workspace: str | Path = ".",
+    settings: Mapping[str, Any] | None = None,
+    snapshot: bool = False,
+) -> RunResult:
+    """Train, audit and register a model, as ``cbmflow run`` does. A step whose inputs are unchanged is not run again.
 
-    A ``models:/`` address is looked up in `workspace`'s registry, or at ``MLFLOW_TRACKING_URI`` when that is set.
+    Args:
+        data: a folder, a table, Parquet, or an archive or its URL. None means the last run's, or else the sample.
+        workspace: a folder, which is made if need be.
+        settings: values by dotted key, as with ``--set``. They are saved.
+        snapshot: use the images and concepts that DVC has checked out.
+
+    Returns:
+        A result with the keys of ``run --json`` as attributes.
+
+    >>> result = cbmflow.run("photos", settings={"head.nec": 3})
+    >>> result.version, result.nec
+    (1, 3.0)
     """
-    from cbmflow.model import ConceptModel
+    from cbmflow.app import launch, run
+
+    assignments = [f"{key}={'null' if value is None else value}" for key, value in (settings or {}).items()]
+    with launch.from_python(workspace) as opened:
+        return run.run(opened, None if data is None else str(data), assignments, snapshot)
+
+
+def audit_model(
+    data: str | Path | None = None,
+    workspace: str | Path = ".",
+    model: str | int | Path = "champion",
+    photos: bool = True,
+) -> AuditResult:
+    """Audit a model, as ``cbmflow audit`` does.
+
+    Args:
+        data: new images, with or without labels. None means the model's own test split.
+        workspace: the folder whose registry has the model.
+        model: a version, an alias or a model folder.
+        photos: False leaves every photo out of the page.
+
+    Returns:
+        A result with the keys of ``audit --json`` as attributes.
+
+    >>> result = cbmflow.audit_model(model=1)
+    >>> result.version, result.report.name
+    (1, 'audit.html')
+    """
+    from cbmflow.app import audit, launch
+
+    if isinstance(model, Path):
+        model = model.absolute()
+    with launch.from_python(workspace) as opened:
+        return audit.audit(opened, None if data is None else str(data), str(model), photos)
+
+
+def load(model: str | Path, workspace: str | Path = ".") -> ConceptModel:
+    """Open a trained model.
+
+    Args:
+        model: a model folder, or an address such as ``models:/cbmflow@champion`` or ``models:/cbmflow/3``.
+        workspace: the folder whose registry has that address, unless ``MLFLOW_TRACKING_URI`` is set.
+
+    Returns:
+        A ``torch.nn.Module`` that also predicts and explains.
+
+    >>> cbmflow.load("models:/cbmflow@champion").predict(["stop.jpg"])
+    ['stop sign']
+    """
+    from cbmflow.model import model_in
+    from cbmflow.model_folder import ModelFolder
 
     if not str(model).startswith("models:/"):
-        return ConceptModel.load(Path(model))
-
-    from cbmflow.stores.registry import load_uri
+        return model_in(ModelFolder.read(Path(model)))
+    from cbmflow.stores.mlflow.registry import load_uri
 
     return load_uri(str(model), Path(workspace))
 

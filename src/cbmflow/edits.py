@@ -3,7 +3,7 @@
 import re
 from collections.abc import Sequence
 from datetime import datetime
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import BaseModel, ConfigDict, Field, model_validator
 
@@ -48,7 +48,7 @@ class Act(_Entry):
     effect: Effect | None = None
 
 
-class Editing(Act):
+class EditCommand(Act):
     """What one command did, as its version records it."""
 
     ids: list[int]
@@ -97,14 +97,18 @@ class Edit(_Entry):
         named = (name for name, words in _WORDS.items() if re.search(rf"\b({words})\b", self.concept, re.IGNORECASE))
         return {kind for name in named for kind in NUISANCES[name]} if self.kind == "ban" else set()
 
+    def bans(self, label: str, kind: str) -> bool:
+        """Whether it is meant for that class's shortcut."""
+        return kind in self.shortcuts and self.label in (None, label)
+
     def __str__(self) -> str:
         if self.kind == "correct":
             return f"make an image '{self.label}' through '{self.concept}'"
-        scope = f" for '{self.label}'" if self.label else " and erase it" * self.erase
-        return f"{self.kind} '{self.concept}'{scope}"
+        scope = f" for '{self.label}'" if self.label else ""
+        return f"ban '{self.concept}' and erase it" if self.erase else f"{self.kind} '{self.concept}'{scope}"
 
 
-class Applied(BaseModel):
+class EditStatus(BaseModel):
     """In a model's edits.json, which leaves out who made the edit and why."""
 
     id: int
@@ -128,3 +132,14 @@ def bare(edits: Sequence[Edit]) -> list[Edit]:
 def edits_version(edits: Sequence[Edit]) -> dict[str, str]:
     """A version's tag. An undoing counts, so that it too makes a version."""
     return {"edits_version": digest([(edit.key, bool(edit.undone)) for edit in edits])[:32]} if edits else {}
+
+
+def records_of(edits: Sequence[Edit], statuses: Sequence[EditStatus]) -> list[dict[str, Any]]:
+    """Each edit with what came of it, as in audit.json. A model folder knows only the second."""
+    outcomes = {each.id: each.model_dump(mode="json") for each in statuses}
+    if not edits:
+        return [{"image": None, "made": None, "undone": None} | outcome for outcome in outcomes.values()]
+    return [
+        edit.model_dump(mode="json") | outcomes.get(edit.id, {"what": str(edit), "status": "undone", "detail": ""})
+        for edit in edits
+    ]

@@ -16,11 +16,10 @@ from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.spec import PACKED, EncoderSpec
 from cbmflow.errors import UserError
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.model import MODEL_FILES, folder_files, read_folder
+from cbmflow.model_folder import CARD, MODEL_FILES, WEIGHTS, ModelFolder, folder_files
 
 ONNX = "model.onnx"
 _MOST_ONNX_BYTES = 2 * 10**9
-_CARD = "model.json"
 _OWN_FILES = (*MODEL_FILES, PACKED, ONNX)
 
 
@@ -37,7 +36,7 @@ class _WithConcepts(torch.nn.Module):
 def check_destination(folder: Path) -> None:
     """An earlier export is replaced, also one that was cut short. Nothing else is."""
     names = {path.name for path in folder.iterdir() if not path.name.startswith(".")} if folder.is_dir() else set()
-    if folder.is_file() or (names and "bottleneck.safetensors" not in names):
+    if folder.is_file() or (names and WEIGHTS not in names):
         raise UserError(f"{folder} is in use. Name a new or empty folder, or that of an earlier export.")
 
 
@@ -49,7 +48,7 @@ def _pack(encoder: Encoder) -> tuple[EncoderSpec, bytes]:
                 f"{spec.name} could not be recorded as a graph, and an export holds no code. `cbmflow run` says why: "
                 "change that in the network, or use the model from its registry."
             )
-        return spec, packed.find(spec.sha256).read_bytes()
+        return spec, packed.find(spec).read_bytes()
     scale = {"mean": standardise.get_buffer("mean"), "std": standardise.get_buffer("deviation")}
     exact = {name: values.flatten().tolist() for name, values in scale.items()}
     own = transforms.Compose([encoder.view, transforms.functional.to_pil_image, transforms.ToTensor()])
@@ -86,20 +85,18 @@ def _onnx(encoder: Encoder, bottleneck: Bottleneck, spec: EncoderSpec) -> bytes:
     return program.model_proto.SerializeToString()
 
 
-def export(source: Path, folder: Path, onnx: bool) -> list[str]:
-    """From one model folder to another. Returns the names of the files."""
-    spec, bottleneck = read_folder(source)
-    encoder = Encoder(spec).cpu()
+def export(model: ModelFolder, folder: Path, onnx: bool) -> list[str]:
+    """Returns the names of the files."""
+    encoder, bottleneck = Encoder(model.backbone).cpu(), model.bottleneck
     spec, backbone = _pack(encoder)
-    contents = {name: path.read_bytes() for name in MODEL_FILES if (path := source / name).is_file()}
-    contents |= folder_files(spec, bottleneck) | {PACKED: backbone}
+    contents = model.contents | folder_files(spec, bottleneck) | {PACKED: backbone}
     if onnx:
         if len(backbone) > _MOST_ONNX_BYTES:
             raise UserError(f"{spec.name} is over ONNX's 2 GB for one file. Export it without --onnx.")
         contents[ONNX] = _onnx(encoder, bottleneck, spec)
     # Without its card the folder does not load, so nobody gets half of one model and half of another.
-    for name in (_CARD, *(set(_OWN_FILES) - contents.keys())):
+    for name in (CARD, *(set(_OWN_FILES) - contents.keys())):
         (folder / name).unlink(missing_ok=True)
-    for name in sorted(contents, key=lambda name: (name == _CARD, name != "bottleneck.safetensors")):
+    for name in sorted(contents, key=lambda name: (name == CARD, name != WEIGHTS)):
         files.write(folder / name, contents[name])
     return sorted(contents)

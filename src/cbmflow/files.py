@@ -32,6 +32,11 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
+def as_json(value: Any) -> Any:
+    """As it would be read back from a file."""
+    return to_jsonable_python(value)
+
+
 def write(path: Path, data: bytes, private: bool = False) -> None:
     """Make `path` hold `data`, atomically. A file that already does is left untouched.
 

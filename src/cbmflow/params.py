@@ -1,5 +1,7 @@
 """The settings in params.yaml: one section a step. docs/parameters.md is generated from their docstrings."""
 
+import copy
+import functools
 import io
 from collections.abc import Iterator, Sequence
 from pathlib import Path
@@ -13,6 +15,8 @@ from cbmflow import limits
 from cbmflow.errors import UserError, suggest
 
 Cosine = Annotated[float, Field(ge=-1, le=1)]
+PathText = Annotated[str | None, "path"]
+"""On a command line it is meant from the current folder, and in params.yaml from the workspace."""
 _TEXT = (str, str | None)
 
 
@@ -29,7 +33,7 @@ class Section(BaseModel):
 
 
 class DataParams(Section):
-    path: str | None = None
+    path: PathText = None
     """The [data](data.md): a folder, a file or the URL of an archive; none means the synthetic sample."""
     folder: str | None = None
     """Where a [table](data.md#tables)'s paths start, from the table's own folder; none means there."""
@@ -39,7 +43,7 @@ class DataParams(Section):
     """The column of classes in a table or Parquet; none means `label`, or a usual name such as `class`."""
     group: str | None = None
     """A table's column whose values never span splits; none means `group`, if it has one."""
-    names: str | None = None
+    names: PathText = None
     """A file that [names the classes](data.md#class-names) whose labels are codes."""
     max_skipped: float = Field(default=0.2, ge=0, le=1)
     """The share of files that may be missing or unreadable before a run stops."""
@@ -52,9 +56,9 @@ class DataParams(Section):
 
 
 class ConceptParams(Section):
-    file: str | None = None
+    file: PathText = None
     """Your own list, in place of the LLM."""
-    conceptnet: str | None = None
+    conceptnet: PathText = None
     """A dump of ConceptNet's assertions, in place of the LLM."""
     with_llm: bool = False
     """True asks the LLM beside those two."""
@@ -93,7 +97,7 @@ class FilterParams(Section):
 class BackboneParams(Section):
     model: str = "open_clip:ViT-B-32/openai"
     """From open_clip, timm, Hugging Face, torchvision or [your own code](backbones.md)."""
-    checkpoint: str | None = None
+    checkpoint: PathText = None
     """Your own weights for it."""
     layer: str | None = None
     """The module whose output is used; none means its pooled features."""
@@ -249,11 +253,22 @@ def fields() -> dict[str, FieldInfo]:
     return found
 
 
+def paths_among(settings: dict[str, Any]) -> dict[str, str]:
+    """Those of the `settings`, by dotted key, that name a file or a folder."""
+    return {key: settings[key] for key, field in fields().items() if "path" in field.metadata and settings.get(key)}
+
+
 def _unknown(key: str) -> str:
     keys = Params().flat()
     by_last_part = [known for known in keys if key.lower() in (known, known.rpartition(".")[2])]
     hint = f" Did you mean '{by_last_part[0]}'?" if by_last_part else suggest(key.lower(), keys)
     return f"Unknown parameter '{key}'.{hint or ' The parameters are: ' + ', '.join(keys) + '.'}"
+
+
+@functools.lru_cache(maxsize=4)
+def _loaded(text: str) -> tuple[Any, Any]:
+    """With its comments, and with every value as it was typed. A run reads the file many times."""
+    return YAML().load(text) or {}, YAML(typ="base").load(text)
 
 
 class ParamsFile:
@@ -266,11 +281,11 @@ class ParamsFile:
             limits.check_bytes(path, path.stat().st_size, limits.PARAMS_BYTES)
             try:
                 text = path.read_text(encoding="utf-8-sig")  # DVC reads it too, and takes nothing else
-                self.tree, typed = YAML().load(text) or {}, YAML(typ="base").load(text)
+                self.tree, typed = copy.deepcopy(_loaded(text))
             except UnicodeError:
                 raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8, and run again.") from None
             except (YAMLError, ValueError, RecursionError) as error:
-                spaces = ", with plain spaces for its tabs and no-break spaces," * ("\t" in text or "\xa0" in text)
+                spaces = ", with plain spaces for its tabs and no-break spaces," if set(text) & {"\t", "\xa0"} else ""
                 raise UserError(f"{path} is not valid YAML. Correct it{spaces} and run again.\n{error}") from None
             if not isinstance(self.tree, dict):
                 raise UserError(f"{path} must hold 'key: value' lines. Correct it, or delete it to get the defaults.")
@@ -343,9 +358,3 @@ def render(tree: Any) -> bytes:
 def parse(text: bytes) -> dict[str, Any]:
     """What `render` wrote."""
     return YAML(typ="safe").load(text)
-
-
-def as_trained(recorded: dict[str, Any]) -> dict[str, Any]:
-    """A version's settings. When an earlier release recorded no class_weight, it meant none."""
-    head = recorded.get("head", {})
-    return recorded | {"head": head | {"class_weight": head.get("class_weight") or "none"}}

@@ -9,7 +9,6 @@ from typing import Any
 import numpy as np
 
 from cbmflow import explain
-from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import log_odds
 from cbmflow.data.decode import ImageSource
 from cbmflow.explain.settling import LEAST_R2, Explanation
@@ -184,16 +183,3 @@ def choose_examples(
             if len(chosen) < count and (row := next((i for i in queue if i not in chosen), None)) is not None:
                 chosen[row] = kind
     return dict(sorted(chosen.items(), key=lambda entry: entry[1]))
-
-
-def findings(examples: Sequence[Mapping[str, Any]]) -> Iterator[Finding]:
-    if doubtful := sum(bool(example["lime"]["doubts"]) for example in examples):
-        unsettled = any(not example["lime"]["settled"] for example in examples)
-        yield Finding(
-            "unstable_explanation",
-            "info",
-            f"The LIME map fails a check on {doubtful} of the {len(examples)} examples. The concept contributions "
-            "beside it are exact, and do not depend on it.",
-            "Do not rely on the maps marked so."
-            + " Raise audit.lime_samples for those that did not settle." * unsettled,
-        )

@@ -1,11 +1,8 @@
 """What reduced precision does to features, concepts and decisions."""
 
-from collections.abc import Iterator
-
 import numpy as np
 import torch
 
-from cbmflow.audit.findings import Finding
 from cbmflow.encoders.text import unit
 from cbmflow.method import projection
 from cbmflow.method.layer import Lessons
@@ -53,13 +50,3 @@ def agreement_lost(features: np.ndarray, reduced: np.ndarray, exact: np.ndarray,
     baseline, weight = (projection.fit(lessons, 0, 1, 0, device) for lessons in (true, rough))
     reference = true.judge(device)(baseline).mean()
     return max(float(abs(lessons.judge(device)(weight).mean() - reference)) for lessons in (true, rough))
-
-
-def findings(precision: str, same: float | None) -> Iterator[Finding]:
-    if same is not None and same < LEAST_SAME_DECISIONS:
-        yield Finding(
-            "reduced_precision",
-            "warning",
-            f"On a machine without {precision}, about {1 - same:.1%} of decisions would change.",
-            "If the model is to run on one, retrain with --set backbone.precision=fp32.",
-        )

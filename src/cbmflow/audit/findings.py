@@ -42,7 +42,9 @@ def verdict(findings: Sequence[Finding]) -> Verdict:
 
 def quoted(names: Sequence[str]) -> str:
     """The first few of `names`, for a sentence."""
-    parts = [f"'{name}'" for name in names[:_NAMED]] + [f"{len(names) - _NAMED} more"] * (len(names) > _NAMED)
+    parts = [f"'{name}'" for name in names[:_NAMED]]
+    if len(names) > _NAMED:
+        parts.append(f"{len(names) - _NAMED} more")
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 

@@ -3,12 +3,11 @@
 from __future__ import annotations
 
 import functools
-import os
 import shlex
 import shutil
 import sys
 from collections.abc import Callable, Iterator
-from contextlib import contextmanager, redirect_stdout
+from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
 
@@ -18,21 +17,7 @@ from cbmflow import logs
 from cbmflow.errors import CbmflowError, describe, naming_a_full_disk
 
 if TYPE_CHECKING:
-    from cbmflow.stores.registry import Registry
     from cbmflow.stores.workspace import Workspace
-
-# The libraries' own logs would bury ours, and Prefect's would print a traceback for a user's mistake.
-_ENVIRONMENT = {
-    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
-    "MLFLOW_LOGGING_LEVEL": "ERROR",
-    "MLFLOW_ENABLE_ARTIFACTS_PROGRESS_BAR": "false",
-    "MLFLOW_SUPPRESS_PRINTING_URL_TO_STDOUT": "true",
-    "TRANSFORMERS_VERBOSITY": "error",
-    "HF_HUB_VERBOSITY": "error",
-    "MLFLOW_UV_AUTO_DETECT": "false",  # or it copies the current folder's uv project into the model
-    # With MLflow's seven retries, a server that is down means four silent minutes.
-    "MLFLOW_HTTP_REQUEST_MAX_RETRIES": "3",
-}
 
 data_argument = click.argument("data", required=False, type=click.Path())  # a Path would spoil a URL
 model_option = click.option(
@@ -41,7 +26,7 @@ model_option = click.option(
 photos_option = click.option("--no-photos", is_flag=True, help="Leave every photo out of the page.")
 
 
-class Result(NamedTuple):
+class Output(NamedTuple):
     data: Any
     """What --json prints."""
     text: str
@@ -49,7 +34,7 @@ class Result(NamedTuple):
     exit_code: int = 0
 
 
-def command(function: Callable[..., Result | Iterator[Result]]) -> click.Command:
+def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command:
     """Make a command of a function whose first argument is the workspace.
 
     One that runs until it is stopped yields its result once it is ready.
@@ -71,14 +56,13 @@ def command(function: Callable[..., Result | Iterator[Result]]) -> click.Command
         from cbmflow.files import json_bytes
         from cbmflow.stores.workspace import Workspace
 
-        for name, value in _ENVIRONMENT.items():
-            os.environ.setdefault(name, value)
+        logs.quieten_libraries()
         logs.to_standard_error()
         output, exit_code, printed = sys.stdout, 0, False
         try:
             with redirect_stdout(sys.stderr), naming_a_full_disk(Path(root).expanduser().resolve()):
                 results = function(Workspace.at(root), **options)
-                for result in [results] if isinstance(results, Result) else results:
+                for result in [results] if isinstance(results, Output) else results:
                     click.echo(json_bytes(result.data) if as_json else result.text, output, nl=not as_json)
                     exit_code, printed = result.exit_code, True
         except (CbmflowError, OSError) as error:
@@ -97,24 +81,3 @@ def to_type(workspace: Workspace, *words: str) -> str:
     where = [] if workspace.root == Path.cwd() else ["-w", str(workspace.root)]
     here = f"{Path.cwd()}/"
     return shlex.join(word.removeprefix(here) for word in (program, *words, *where))
-
-
-def registry_of(workspace: Workspace) -> Registry:
-    from cbmflow.stores.registry import Registry
-
-    return Registry(workspace, workspace.params_file().params().registry.name)
-
-
-@contextmanager
-def model_folder(workspace: Workspace, reference: str) -> Iterator[tuple[Path, str]]:
-    """The folder that --model stands for, and what to call it."""
-    from cbmflow.stores.workspace import as_model_folder
-
-    if path := as_model_folder(reference):
-        yield path, str(path)
-        return
-
-    registry = registry_of(workspace)
-    version = registry.resolve(reference)
-    with registry.download(version) as folder:
-        yield folder, f"{registry.name}, version {version}"

@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING, Any
 
 import click
 
-from cbmflow.cli.common import Result, command, photos_option, registry_of, to_type
+from cbmflow.cli.common import Output, command, photos_option, to_type
 from cbmflow.errors import UserError
 
 if TYPE_CHECKING:
-    from cbmflow.audit.suggestions import Score
+    from cbmflow.editing.suggestions import Score
     from cbmflow.stores.workspace import Workspace
 
 _USES = "--image with --label and --concept; --ban, --add or --pin; --undo; --suggest; --list"
@@ -63,35 +63,37 @@ def edit(
     by: str | None,
     model: str,
     no_photos: bool,
-    **wishes: Any,
-) -> Result:
+    **request: Any,
+) -> Output:
     """Correct a model by hand. An edit makes a new version, and carries over to every retrain until it is undone."""
-    corrects = wishes["image"] or wishes["concept"] is not None
-    uses = [corrects, wishes["ban"] or wishes["add"] or wishes["pin"], wishes["undo"] is not None, suggest, listing]
+    corrects = request["image"] or request["concept"] is not None
+    uses = [corrects, request["ban"] or request["add"] or request["pin"], request["undo"] is not None, suggest, listing]
     if sum(map(bool, uses)) != 1:
         raise UserError(f"Give one of these: {_USES}.")
-    if corrects and not all(wishes[name] for name in ("image", "label", "concept")):
+    if corrects and not all(request[name] for name in ("image", "label", "concept")):
         raise UserError("A correction takes all of --image, --label and --concept.")
-    if wishes["label"] is not None and not (wishes["label"] and (corrects or wishes["ban"])):
+    if request["label"] is not None and not (request["label"] and (corrects or request["ban"])):
         raise UserError("--label names a class, and goes with --image or --ban.")
-    if wishes["erase"] and (wishes["label"] or not wishes["ban"]):
+    if request["erase"] and (request["label"] or not request["ban"]):
         raise UserError("--erase goes with --ban, and without --label, as all classes share the concepts.")
     if listing:
         return _list(workspace.require())
     if suggest:
         return _suggest(workspace.require(), model, suggest)
 
-    from cbmflow.flows import launch
-    from cbmflow.flows.wishes import Wishes
+    from cbmflow.app.edit import edit
+    from cbmflow.editing.request import EditRequest
 
-    outcome = launch.edit(workspace, Wishes(**wishes), model, reason, by, dry_run, photos=not no_photos)
-    steps = [["promote", str(outcome.version), "--reason", "why"]] * (outcome.version != outcome.champion)
-    steps += [["edit", "--undo", str(e["id"])] for e in outcome.edits if e["id"] in outcome.ids and not e["undone"]]
+    result = edit(workspace, EditRequest(**request), model, reason, by, dry_run, photos=not no_photos)
+    if dry_run:
+        return Output(result, f"\n{result.summary()}")
+    steps = [] if result.version == result.champion else [["promote", str(result.version), "--reason", "why"]]
+    steps += [["edit", "--undo", str(e["id"])] for e in result.edits if e["id"] in result.ids and not e["undone"]]
     advice = ["", "Next, open the report, or use:", *(f"  {to_type(workspace, *words)}" for words in steps)]
-    return Result(outcome, "\n".join(["", outcome.summary(), *advice * bool(steps and not dry_run)]))
+    return Output(result, "\n".join(["", result.summary(), *(advice if steps else [])]))
 
 
-def _list(workspace: Workspace) -> Result:
+def _list(workspace: Workspace) -> Output:
     from cbmflow.stores import edit_log
 
     edits, lines = edit_log.read(workspace.root), []
@@ -101,7 +103,7 @@ def _list(workspace: Workspace) -> Result:
             if act:
                 effect = f" From version {act.parent}, it {act.effect}." if act.effect else ""
                 lines.append(f"     {verb}{f' by {act.by}' if act.by else ''}.{effect} {act.reason}".rstrip())
-    return Result(edits, "\n".join(lines) or "There is no edit yet.")
+    return Output(edits, "\n".join(lines) or "There is no edit yet.")
 
 
 def _scored(score: Score) -> str:
@@ -112,22 +114,20 @@ def _scored(score: Score) -> str:
     )
 
 
-def _suggest(workspace: Workspace, model: str, count: int) -> Result:
-    from cbmflow.flows.suggest import advise
-    from cbmflow.stores.shelf import Shelf
+def _suggest(workspace: Workspace, model: str, count: int) -> Output:
+    from cbmflow.app.suggest import advise
 
-    registry = registry_of(workspace)
-    advice = advise(Shelf(workspace, registry), registry.resolve(model), count)
+    advice = advise(workspace, model, count)
     if not advice.together:
-        return Result(advice, f"No correction gains anything on the {advice.chosen_on} training images.")
+        return Output(advice, f"No correction gains anything on the {advice.chosen_on} training images.")
     lines = [f"Ranked on {advice.chosen_on} training images, and scored on {advice.together.images} validation images."]
     for rank, found in enumerate(advice.suggestions, 1):
         words = "--image", str(found.image), "--label", found.label, "--concept", found.concept
         lines += [
             f"\n{rank}. '{found.label}' is taken for '{found.predicted}' {found.confused} times. Use "
-            f"'{'NOT ' * (found.activation < 0)}{found.concept}': {found.gain:+} in training.",
+            f"'{'NOT ' if found.activation < 0 else ''}{found.concept}': {found.gain:+} in training.",
             f"   In validation it {_scored(found.validation)}.",
             f"   {to_type(workspace, 'edit', *words, '--model', str(advice.version), '--dry-run')}",
         ]
     sure = "That is a gain beyond chance." if advice.together.lead.low > 0 else "That is no sure gain."
-    return Result(advice, "\n".join([*lines, f"\nThe whole list {_scored(advice.together)}. {sure}"]))
+    return Output(advice, "\n".join([*lines, f"\nThe whole list {_scored(advice.together)}. {sure}"]))

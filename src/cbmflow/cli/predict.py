@@ -2,8 +2,6 @@
 
 from __future__ import annotations
 
-import tempfile
-from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
@@ -11,14 +9,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, model_folder, model_option, photos_option
+from cbmflow.cli.common import Output, command, model_option, photos_option
 from cbmflow.errors import UserError
-from cbmflow.logs import log
 
 if TYPE_CHECKING:
-    from PIL import Image
-
-    from cbmflow.encoders.image import Encoder
     from cbmflow.method.bottleneck import Decision
     from cbmflow.stores.workspace import Workspace
 
@@ -30,44 +24,21 @@ _SHOWN = 3
 @model_option
 @click.option("--top", type=click.IntRange(min=0), help="List only this many contributions; the others go to 'rest'.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a .csv or .parquet file.")
-def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Result:
+def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Output:
     """Classify image files, or all images in folders, and show the concepts behind each decision."""
-    from cbmflow.data.decode import UnreadableImage, decode
-    from cbmflow.data.folders import walk
-    from cbmflow.data.listing import printable
+    from cbmflow.app.models import predict
     from cbmflow.report.tables import check_destination, write_predictions
 
     if output:
         check_destination(output)
-    for path in paths:
-        if not path.is_dir():
-            decode(path, least_side=1)  # a file that was asked for by name is never passed over
-    names = []
-
-    def images(encoder: Encoder) -> Iterator[Image.Image]:
-        for file in (file for path in paths for file in (walk(path) if path.is_dir() else [path])):
-            try:
-                image = encoder.open(file)
-            except UnreadableImage as error:
-                log.warning("Skipped %s: %s", printable(str(file)), error.reason)
-                continue
-            names.append(printable(str(file)))
-            yield image
-
-    from cbmflow.model import ConceptModel
-
-    with model_folder(workspace, model) as (folder, _):
-        loaded = ConceptModel.load(folder)
-    decisions = loaded.decide(images(loaded.encoder), top)
-    if not decisions:
-        raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
+    names, decisions = predict(workspace, paths, model, top)
     rows = [{"path": name, **asdict(decision)} for name, decision in zip(names, decisions, strict=True)]
     if output:
         write_predictions(output, rows)
-        return Result(rows, f"Wrote {len(rows)} predictions to {output}")
+        return Output(rows, f"Wrote {len(rows)} predictions to {output}")
     shown = _SHOWN if top is None else top
     lines = [_describe(name, decision, shown) for name, decision in zip(names, decisions, strict=True)]
-    return Result(rows, "\n".join(lines))
+    return Output(rows, "\n".join(lines))
 
 
 @command
@@ -81,39 +52,16 @@ def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int 
 )
 @model_option
 @photos_option
-def explain(workspace: Workspace, image: Path, assignments: tuple[str, ...], model: str, no_photos: bool) -> Result:
+def explain(workspace: Workspace, image: Path, assignments: tuple[str, ...], model: str, no_photos: bool) -> Output:
     """Explain one decision with concept contributions, LIME and occlusion, and write a page that shows them."""
-    from cbmflow import files
-    from cbmflow.data.decode import decode
-    from cbmflow.data.listing import printable
-
-    decode(image, least_side=1)  # refused before any model is loaded
-    overrides = dict(map(_override, assignments))
-    name, params = printable(str(image)), workspace.params_file().params()
-
-    import numpy as np
-
-    from cbmflow.audit import performance
-    from cbmflow.audit.cases import explain_case, intervention
-    from cbmflow.model import ConceptModel, read_groups
-    from cbmflow.report.pages import case_page
+    from cbmflow.app.models import explain
     from cbmflow.report.text import what_if_lines
 
-    with model_folder(workspace, model) as (folder, model_name):
-        loaded, groups = ConceptModel.load(folder), read_groups(folder) or []
-    changed = ConceptModel(loaded.encoder, loaded.bottleneck.overridden(overrides))
-    case = explain_case(changed, groups, image, params.audit.lime_samples, params.seed)
-    made = intervention(loaded, changed.bottleneck.overrides, case.view) if overrides else None
-    data = {"path": name, "truth": None, **case.data, "intervention": made}
-    rules = [asdict(rule) for rule in performance.rules(loaded.bottleneck, [""], [""], np.zeros(1))]
-    page = case_page(data, rules, (case.view, case.segments), model_name, params.audit.photos and not no_photos)
-    folder = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
-    report = folder / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html"
-    files.write(report, page)
+    decision, data, report = explain(workspace, image, dict(map(_override, assignments)), model, not no_photos)
     doubts = "; ".join(data["lime"]["doubts"])
     trust = f"Do not rely on the LIME map: {doubts}." if doubts else "The LIME map passed its checks."
-    lines = [_describe(name, case.decision, None), *what_if_lines(data), trust, f"Page: {report}"]
-    return Result(data | {"report": report}, "\n".join(lines))
+    lines = [_describe(data["path"], decision, None), *what_if_lines(data), trust, f"Page: {report}"]
+    return Output(data | {"report": report}, "\n".join(lines))
 
 
 def _override(assignment: str) -> tuple[str, float]:

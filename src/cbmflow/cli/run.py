@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, data_argument, to_type
+from cbmflow.cli.common import Output, command, data_argument, to_type
 
 if TYPE_CHECKING:
-    from cbmflow.flows.outcomes import Outcome
+    from cbmflow.results import RunResult
     from cbmflow.stores.workspace import Workspace
 
 
@@ -33,39 +33,39 @@ _set = click.option(
 @command
 @data_argument
 @_set
-def init(workspace: Workspace, data: str | None, assignments: tuple[str, ...]) -> Result:
+def init(workspace: Workspace, data: str | None, assignments: tuple[str, ...]) -> Output:
     """Make a workspace for DATA, with git and DVC set up, and train nothing yet."""
-    from cbmflow.flows import launch
+    from cbmflow.app.run import init
 
-    launch.init(workspace, data, assignments)
+    init(workspace, data, assignments)
     params = workspace.params_file().path
     text = f"The workspace is ready. Its settings are in {params}\nNext: {to_type(workspace, 'run')}"
-    return Result({"workspace": workspace.root, "params": params}, text)
+    return Output({"workspace": workspace.root, "params": params}, text)
 
 
 @command
 @data_argument
 @_set
 @click.option("--snapshot", is_flag=True, help="Use the images and concepts that DVC has checked out, not the folder.")
-def run(workspace: Workspace, data: str | None, assignments: tuple[str, ...], snapshot: bool) -> Result:
+def run(workspace: Workspace, data: str | None, assignments: tuple[str, ...], snapshot: bool) -> Output:
     """Train, audit and register a model on DATA.
 
     DATA is a folder of class folders; a CSV, TSV or xlsx file of paths and labels; Hugging Face image Parquet; or a zip
     or tar archive of any of these, local or at a URL. Without it, the data is that of the last run or, if there was
     none, a built-in synthetic sample. Steps whose inputs have not changed are not run again.
     """
-    from cbmflow.flows import launch
+    from cbmflow.app.run import run
 
-    outcome = launch.run(workspace, data, assignments, snapshot)
-    steps = [f"  {to_type(workspace, *words)}" for words in _next_steps(outcome)]
-    return Result(outcome, "\n".join(["", outcome.summary(), "", "Next, open the report, or try:", *steps]))
+    result = run(workspace, data, assignments, snapshot)
+    steps = [f"  {to_type(workspace, *words)}" for words in _next_steps(result)]
+    return Output(result, "\n".join(["", result.summary(), "", "Next, open the report, or try:", *steps]))
 
 
-def _next_steps(outcome: Outcome) -> Iterator[list[str]]:
-    version = str(outcome.version)
-    model = [] if outcome.version == outcome.champion else ["--model", version]
-    yield ["predict", str(outcome.example), *model]
-    yield ["explain", str(outcome.example), *model]
-    yield ["diff", str(outcome.changes["before"]), version] if outcome.changes else ["concepts"]
-    if model and not (outcome.gate and outcome.gate.outcome == "rejected"):
+def _next_steps(result: RunResult) -> Iterator[list[str]]:
+    version = str(result.version)
+    model = [] if result.version == result.champion else ["--model", version]
+    yield ["predict", str(result.example), *model]
+    yield ["explain", str(result.example), *model]
+    yield ["diff", str(result.changes["before"]), version] if result.changes else ["concepts"]
+    if model and not (result.gate and result.gate.outcome == "rejected"):
         yield ["promote", version, "--reason", "why"]

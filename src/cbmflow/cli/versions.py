@@ -2,29 +2,28 @@
 
 from __future__ import annotations
 
-import json
 from collections.abc import Iterator
 from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Result, command, photos_option, registry_of
+from cbmflow.cli.common import Output, command, photos_option
 
 if TYPE_CHECKING:
+    from cbmflow.promotion.status import Promotion
     from cbmflow.stores.history import HistoryRow
-    from cbmflow.stores.standings import Promotion
     from cbmflow.stores.workspace import Workspace
 
 
 @command
-def history(workspace: Workspace) -> Result:
+def history(workspace: Workspace) -> Output:
     """List the versions, with the gate's ruling on each, and who promoted it and why."""
-    from cbmflow.stores import history
+    from cbmflow.stores.history import history
 
-    rows = history.history(workspace, registry_of(workspace))
+    rows = history(workspace)
     lines = [f"{'Version':<8} {'Made (UTC)':<17} {'Accuracy':>8} {'Images':>8}  {'Data':<8}  Aliases"]
     lines += [line for row in rows for line in _entry(row)]
-    return Result(rows, "\n".join(lines) if rows else "There is no version yet. Make one with: cbmflow run")
+    return Output(rows, "\n".join(lines) if rows else "There is no version yet. Make one with: cbmflow run")
 
 
 def _entry(row: HistoryRow) -> Iterator[str]:
@@ -40,14 +39,14 @@ def _entry(row: HistoryRow) -> Iterator[str]:
         yield f"{'':<8} Gate: {row.gate.outcome}. {row.gate.reason}"
     for promotion in row.promotions:
         if promotion.action != "passed":
-            yield f"{'':<8} {promotion.at:%Y-%m-%d %H:%M}: {_told(promotion)}"
+            yield f"{'':<8} {promotion.at:%Y-%m-%d %H:%M}: {_told(promotion, row.version)}"
     for change in row.outside_changes:
         yield f"{'':<8} {change}"
 
 
-def _told(promotion: Promotion) -> str:
+def _told(promotion: Promotion, version: int) -> str:
     deed = {"approved": "approved it", "overrode": "overrode the gate", "rolled back": "rolled back to it"}
-    replaced = f", in place of version {promotion.replaced}" if promotion.replaced else ""
+    replaced = f", in place of version {promotion.replaced}" if promotion.replaced not in (None, version) else ""
     return f"{promotion.by} {deed[promotion.action]}{replaced}. {promotion.reason or 'No reason was given.'}"
 
 
@@ -55,35 +54,24 @@ def _told(promotion: Promotion) -> str:
 @click.argument("before")
 @click.argument("after")
 @photos_option
-def diff(workspace: Workspace, before: str, after: str, no_photos: bool) -> Result:
+def diff(workspace: Workspace, before: str, after: str, no_photos: bool) -> Output:
     """Show what changed from one version, or alias, to another, and write a page with the pictures."""
-    from cbmflow import files
-    from cbmflow.audit.changes import compare
-    from cbmflow.report.pages import changes_page
+    from cbmflow.app.versions import diff
     from cbmflow.report.text import change_lines
-    from cbmflow.stores.shelf import Shelf
 
-    registry = registry_of(workspace.require())
-    numbers, shelf = [registry.resolve(reference) for reference in (before, after)], Shelf(workspace, registry)
-    changes = json.loads(files.json_bytes(compare(shelf.open(numbers[0]), shelf.open(numbers[1]), shelf.features)))
-    photos = workspace.params_file().params().audit.photos and not no_photos
-    page = changes_page(changes, shelf.locate if photos else None)
-    report = workspace.reports("diff") / f"v{numbers[0]}-v{numbers[1]}-{files.sha256(page)[:8]}.html"
-    files.write(report, page)
-    lines = [f"From version {numbers[0]} to version {numbers[1]}:", *change_lines(changes, detail=True)]
-    return Result(changes | {"report": report}, "\n".join([*lines, f"Page: {report}"]))
+    changes, report = diff(workspace, before, after, not no_photos)
+    lines = [f"From version {changes['before']} to version {changes['after']}:", *change_lines(changes, detail=True)]
+    return Output(changes | {"report": report}, "\n".join([*lines, f"Page: {report}"]))
 
 
 @command
 @click.argument("version")
 @click.option("--reason", default="", help="Why, for the record.")
 @click.option("--by", help="Who decided.  [default: your git identity, or login name]")
-def promote(workspace: Workspace, version: str, reason: str, by: str | None) -> Result:
+def promote(workspace: Workspace, version: str, reason: str, by: str | None) -> Output:
     """Make VERSION the champion: approve a held one, override the gate, or roll back."""
-    from cbmflow.stores.promotions import Promotions
+    from cbmflow.app.versions import promote
 
-    registry = registry_of(workspace.require())
-    number = registry.resolve(version)
-    promotion = Promotions(workspace, registry).promote(number, by, reason)
-    text = f"is the champion. {_told(promotion)}" if promotion else "is the champion already."
-    return Result({"version": number, "champion": number, "promotion": promotion}, f"Version {number} {text}")
+    number, promotion = promote(workspace, version, by, reason)
+    text = f"is the champion. {_told(promotion, number)}" if promotion else "is the champion already."
+    return Output({"version": number, "champion": number, "promotion": promotion}, f"Version {number} {text}")

@@ -10,7 +10,7 @@ import numpy as np
 from pydantic import BaseModel
 
 from cbmflow.concepts.names import words
-from cbmflow.concepts.sources import PINNED, Concept
+from cbmflow.concepts.pool import PINNED, Concept, Drop, Drops
 from cbmflow.errors import UserError
 from cbmflow.matrices import Matrix
 from cbmflow.params import FilterParams
@@ -30,18 +30,6 @@ _LEAST_AGREEMENT = 0.1
 _SHARE_OF_MEDIAN = 0.8
 _TOP_IMAGES = 5
 _AUTO_IMAGES = 10_000
-
-
-@dataclass(frozen=True)
-class Drop:
-    filter: str
-    score: float
-    threshold: float
-    like: str | None = None
-    """The class or concept that it is too like."""
-
-
-Drops = dict[str, Drop]
 
 
 @dataclass(frozen=True)

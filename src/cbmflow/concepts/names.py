@@ -27,7 +27,9 @@ def meaningless(classes: Sequence[str]) -> list[str]:
 def check_meaningful(classes: Sequence[str], vouched: Collection[str]) -> None:
     """The names that a user has `vouched` for pass whatever they are."""
     if codes := [label for label in meaningless(classes) if label not in vouched]:
-        listed = ", ".join(f"'{label}'" for label in codes[:3]) + f" and {len(codes) - 3} more" * (len(codes) > 3)
+        listed = ", ".join(f"'{label}'" for label in codes[:3])
+        if len(codes) > 3:
+            listed += f" and {len(codes) - 3} more"
         raise UserError(
             f"Concepts are made from the class names, and these say nothing of their images: {listed}. Give a name "
             f'mapping: a CSV file with a line such as "{codes[0]},goldfish" for each, and --set data.names=names.csv. '

@@ -21,7 +21,7 @@ class Item(BaseModel, frozen=True):
     """Shared by the copies of one picture."""
 
 
-class Skipped(BaseModel, frozen=True):
+class SkippedFile(BaseModel, frozen=True):
     path: str
     reason: str
 
@@ -30,7 +30,7 @@ class Dataset(BaseModel, frozen=True):
     format: Literal[1] = 1
     synthetic: bool = False
     images: list[Item]
-    skipped: list[Skipped]
+    skipped: list[SkippedFile]
     # These are left out when empty, so that the same data keeps its version.
     untaught: dict[str, int] = Field(default={}, exclude_if=not_)
     """For each class that only held-out splits have, how many of the skipped files it has."""

@@ -6,7 +6,7 @@ from contextlib import suppress
 from pathlib import Path
 
 from cbmflow import files
-from cbmflow.data.listing import Found, Listing
+from cbmflow.data.listing import ListedImage, Listing
 
 _SECOND = 10**9
 
@@ -22,13 +22,13 @@ class KnownFiles:
             self._before = json.loads(path.read_bytes())[reader]
         _outwait_the_clock(max((stamp.changed for stamp in self._stamps.values() if stamp), default=0))
 
-    def _key(self, found: Found) -> str:
+    def _key(self, found: ListedImage) -> str:
         return f"{found.path} {found.cell} {tuple(self._stamps[found.file] or ())}"
 
-    def recall(self, found: Found) -> list[str] | None:
+    def recall(self, found: ListedImage) -> list[str] | None:
         return self._before.get(self._key(found))
 
-    def remember(self, found: Found, finding: list[str]) -> None:
+    def remember(self, found: ListedImage, finding: list[str]) -> None:
         if self._stamps[found.file]:
             self._now[self._key(found)] = finding
 

@@ -12,7 +12,7 @@ FORMAT = 1
 
 
 @dataclass(frozen=True)
-class Entry:
+class LedgerEntry:
     split: str
     group: str
     signature: bytes
@@ -20,7 +20,7 @@ class Entry:
 
 @dataclass(frozen=True)
 class Ledger:
-    entries: dict[str, Entry] = field(default_factory=dict)
+    entries: dict[str, LedgerEntry] = field(default_factory=dict)
     """By content hash. Removed images stay, so that one which comes back returns to its split."""
     paths: dict[str, str] = field(default_factory=dict)
     """The content hash last seen under each path."""
@@ -36,7 +36,7 @@ class Ledger:
             document = json.loads(data)
             check_format(document["format"], FORMAT, "ledger.json")
             entries = {
-                sha: Entry(entry["split"], entry["group"], base64.b64decode(entry["signature"]))
+                sha: LedgerEntry(entry["split"], entry["group"], base64.b64decode(entry["signature"]))
                 for sha, entry in document["images"].items()
             }
             return cls(entries, document["paths"])

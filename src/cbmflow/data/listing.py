@@ -20,7 +20,7 @@ SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing":
 
 
 @dataclass(frozen=True)
-class Found:
+class ListedImage:
     file: Path
     path: str
     """Relative to the data folder, for display."""
@@ -47,7 +47,7 @@ class Listing:
     def __init__(
         self,
         root: Path,
-        files: list[Found],
+        files: list[ListedImage],
         stray: dict[str, str],
         class_folders: list[str],
         columns: dict[str, dict[str, str]] | None = None,
@@ -59,12 +59,14 @@ class Listing:
         """
         self.root, self.columns, self.missing = root, columns or {}, missing
         self.grouped_by: str | None = None
+        self.labels_are_folders = False
+        """Whether a label is a path, any part of which may name the class."""
         self.notes = [
             f"The folder '{name}' is empty, so it is not a class."
             for name in sorted(set(class_folders) - {found.label for found in files})
         ]
         taught = matcher({found.label for found in files if found.split not in ("val", "test")})
-        self.files: list[Found] = []
+        self.files: list[ListedImage] = []
         self.stray, self.untaught = dict(stray), Counter[str]()
         for found in files:
             if found.split not in ("val", "test"):

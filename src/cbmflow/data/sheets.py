@@ -84,7 +84,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], int], limit: int) ->
 
 def _fit(header: tuple[int, int, int], rows: list[Row]) -> tuple[int, ...]:
     """How well a delimiter explains a file: by its header, and then by the rows that it cuts."""
-    return header[0], header[1] * bool(header[0]), sum(len(cells) > 1 for _, cells in rows)
+    return header[0], header[1] if header[0] else 0, sum(len(cells) > 1 for _, cells in rows)
 
 
 def _under(path: Path, header: list[str], rows: list[Row]) -> Sheet:

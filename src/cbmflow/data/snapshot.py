@@ -6,14 +6,14 @@ from itertools import chain, groupby
 from pathlib import Path
 
 from cbmflow import files, limits
-from cbmflow.data.dataset import Skipped
+from cbmflow.data.dataset import SkippedFile
 from cbmflow.data.decode import UnreadableImage, decode, has_thumbnail
-from cbmflow.data.folders import IMAGE_SUFFIXES
 from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import THUMBNAIL_FROM, signature
-from cbmflow.data.listing import Found, Listing
-from cbmflow.data.splits import Seen
+from cbmflow.data.listing import ListedImage, Listing
+from cbmflow.data.splits import HashedImage
+from cbmflow.data.walking import IMAGE_SUFFIXES
 from cbmflow.errors import UserError
 from cbmflow.matrices import spans
 
@@ -21,13 +21,13 @@ READ_ERROR = "read error"
 _LISTED = 10
 
 
-def _batches(images: list[Found]) -> Iterator[Sequence[tuple[Found, bytes | None]]]:
+def _batches(images: list[ListedImage]) -> Iterator[Sequence[tuple[ListedImage, bytes | None]]]:
     """Each image, with its bytes if they lie in a table."""
     if not any(found.cell for found in images):
         yield from ([(found, None) for found in images[some]] for some in spans(len(images), 1024))
         return
 
-    from cbmflow.data.parquet import contents
+    from cbmflow.data.readers.parquet_rows import contents
 
     for _, together in groupby(images, key=lambda found: found.file):
         yield from contents(list(together))
@@ -43,13 +43,13 @@ class Snapshot:
 
     def take(
         self, listing: Listing, ledger: Ledger, tick: Callable[[], object], known: KnownFiles | None = None
-    ) -> tuple[list[Seen], list[Skipped]]:
+    ) -> tuple[list[HashedImage], list[SkippedFile]]:
         """Hash and copy every readable image but the `known`. The bytes that are hashed are those that are copied."""
         results = {found: result for found in listing.files if known and (result := self._recall(found, ledger, known))}
         for _ in results:
             tick()
 
-        def take(pair: tuple[Found, bytes | None]) -> tuple[Found, Seen | Skipped]:
+        def take(pair: tuple[ListedImage, bytes | None]) -> tuple[ListedImage, HashedImage | SkippedFile]:
             return pair[0], self._take(*pair, ledger, known)
 
         with ThreadPoolExecutor(4) as pool:
@@ -58,15 +58,17 @@ class Snapshot:
                 results[found] = taken
                 tick()
         ordered = [results[found] for found in listing.files]
-        skipped = [Skipped(path=path, reason=reason) for path, reason in listing.stray.items()]
-        return [r for r in ordered if isinstance(r, Seen)], skipped + [r for r in ordered if isinstance(r, Skipped)]
+        skipped = [SkippedFile(path=path, reason=reason) for path, reason in listing.stray.items()]
+        return [r for r in ordered if isinstance(r, HashedImage)], skipped + [
+            r for r in ordered if isinstance(r, SkippedFile)
+        ]
 
-    def _recall(self, found: Found, ledger: Ledger, known: KnownFiles) -> Seen | Skipped | None:
+    def _recall(self, found: ListedImage, ledger: Ledger, known: KnownFiles) -> HashedImage | SkippedFile | None:
         match finding := known.recall(found):
             case [reason]:
-                result: Seen | Skipped = Skipped(path=found.path, reason=reason)
+                result: HashedImage | SkippedFile = SkippedFile(path=found.path, reason=reason)
             case [sha256, copy] if sha256 in ledger.entries and copy == files.stamp(f"{self.root}/{_place(sha256)}"):
-                result = Seen(
+                result = HashedImage(
                     found.path, found.label, sha256, ledger.entries[sha256].signature, found.split, found.cohort
                 )
             case _:
@@ -74,12 +76,14 @@ class Snapshot:
         known.remember(found, finding)
         return result
 
-    def _take(self, found: Found, stored: bytes | None, ledger: Ledger, known: KnownFiles | None) -> Seen | Skipped:
+    def _take(
+        self, found: ListedImage, stored: bytes | None, ledger: Ledger, known: KnownFiles | None
+    ) -> HashedImage | SkippedFile:
         if found.cell and not stored:
-            return Skipped(path=found.path, reason="its row holds no image bytes")
+            return SkippedFile(path=found.path, reason="its row holds no image bytes")
         try:
             if (len(stored) if stored else found.file.stat().st_size) > limits.IMAGE_BYTES:
-                return Skipped(path=found.path, reason=f"larger than {limits.size(limits.IMAGE_BYTES)}")
+                return SkippedFile(path=found.path, reason=f"larger than {limits.size(limits.IMAGE_BYTES)}")
             data = stored or found.file.read_bytes()
             sha256 = files.sha256(data)
             # An earlier release may have checked only a HEIC file's thumbnail.
@@ -88,15 +92,15 @@ class Snapshot:
         except UnreadableImage as error:
             if known:
                 known.remember(found, [error.reason])
-            return Skipped(path=found.path, reason=error.reason)
+            return SkippedFile(path=found.path, reason=error.reason)
         except (FileNotFoundError, PermissionError) as error:
-            return Skipped(path=found.path, reason=str(error.strerror))
+            return SkippedFile(path=found.path, reason=str(error.strerror))
         except OSError as error:
-            return Skipped(path=found.path, reason=f"{READ_ERROR}: {error.strerror}")
+            return SkippedFile(path=found.path, reason=f"{READ_ERROR}: {error.strerror}")
         files.write(copy := self.file(sha256), data)
         if known:
             known.remember(found, [sha256, files.stamp(copy)])
-        return Seen(found.path, found.label, sha256, likeness, found.split, found.cohort)
+        return HashedImage(found.path, found.label, sha256, likeness, found.split, found.cohort)
 
     def keep_only(self, hashes: Iterable[str]) -> None:
         wanted = set(map(_place, hashes))
@@ -112,7 +116,7 @@ def _place(sha256: str) -> str:
     return f"images/{sha256[:2]}/{sha256}"
 
 
-def check_readable(listing: Listing, seen: Sequence[Seen], skipped: Sequence[Skipped], most: float) -> None:
+def check_readable(listing: Listing, seen: Sequence[HashedImage], skipped: Sequence[SkippedFile], most: float) -> None:
     """`most` is the share of the files that may be lost."""
     for label in sorted(set(listing.classes) - {image.label for image in seen}):
         paths = {found.path for found in listing.files if found.label == label}

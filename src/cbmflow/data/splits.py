@@ -10,7 +10,7 @@ from scipy.cluster.hierarchy import DisjointSet
 from cbmflow.data.dataset import Item
 from cbmflow.data.details import Details
 from cbmflow.data.groups import group_copies, regrouped
-from cbmflow.data.ledger import Entry, Ledger
+from cbmflow.data.ledger import Ledger, LedgerEntry
 from cbmflow.data.listing import SPLITS
 from cbmflow.errors import UserError
 from cbmflow.files import digest
@@ -18,7 +18,7 @@ from cbmflow.params import DataParams
 
 
 @dataclass(frozen=True)
-class Seen:
+class HashedImage:
     path: str
     label: str
     sha256: str
@@ -29,7 +29,7 @@ class Seen:
 
 
 def assign(
-    images: Sequence[Seen], ledger: Ledger, params: DataParams, seed: int, details: Details | None = None
+    images: Sequence[HashedImage], ledger: Ledger, params: DataParams, seed: int, details: Details | None = None
 ) -> tuple[list[Item], Ledger]:
     """Split `images`, and return them with the ledger that remembers it.
 
@@ -52,7 +52,7 @@ def assign(
     recorded = {sha256: ledger.entries[known].split for sha256, known in origin.items()}
     groups, changed = _inseparable(images, group_of), regrouped(group_of, ledger)
 
-    split_of: dict[Seen, str] = {}
+    split_of: dict[HashedImage, str] = {}
     undecided, loose = [], []
     for group in sorted(groups, key=lambda group: (-len(groups[group]), digest(seed, group))):
         members = groups[group]
@@ -81,18 +81,18 @@ def assign(
     entries = dict(ledger.entries)
     # Where the user put one file in two splits, what was carved for it is the part to remember.
     for image in sorted(images, key=lambda image: image.given not in ("val", "test")):
-        entries[image.sha256] = Entry(split_of[image], group_of[image.sha256], image.signature)
+        entries[image.sha256] = LedgerEntry(split_of[image], group_of[image.sha256], image.signature)
     return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
 
 
 def _homes(
-    members: list[Seen],
-    free: list[Seen],
+    members: list[HashedImage],
+    free: list[HashedImage],
     recorded: Mapping[str, str],
     ledger: Ledger,
     splits: Collection[str],
     changed: bool,
-) -> dict[Seen, str]:
+) -> dict[HashedImage, str]:
     """Where the past puts those `members` of a group that are `free` of the user's val and test; empty if nowhere."""
 
     def allowed(split: str) -> str:
@@ -111,26 +111,29 @@ def _homes(
     return {image: allowed(recorded.get(image.sha256, home)) for image in free}
 
 
-def _inseparable(images: Sequence[Seen], group_of: dict[str, str]) -> dict[str, list[Seen]]:
+def _inseparable(images: Sequence[HashedImage], group_of: dict[str, str]) -> dict[str, list[HashedImage]]:
     """The groups of copies, joined wherever they share a cohort. Each is named after the first of its groups."""
     joined, first = DisjointSet(group_of[image.sha256] for image in images), dict[str, str]()
     for image in images:
         if image.cohort:
             joined.merge(first.setdefault(image.cohort, group_of[image.sha256]), group_of[image.sha256])
     name_of = {group: name for groups in joined.subsets() for name in [min(groups)] for group in groups}
-    members: dict[str, list[Seen]] = defaultdict(list)
+    members: dict[str, list[HashedImage]] = defaultdict(list)
     for image in images:
         members[name_of[group_of[image.sha256]]].append(image)
     return members
 
 
 def _fill(
-    groups: list[list[Seen]], splits: list[str], sizes: Counter[tuple[str, str]], targets: dict[tuple[str, str], float]
-) -> dict[Seen, str]:
+    groups: list[list[HashedImage]],
+    splits: list[str],
+    sizes: Counter[tuple[str, str]],
+    targets: dict[tuple[str, str], float],
+) -> dict[HashedImage, str]:
     """Place each group of copies, and count it in `sizes`. That and `targets` are by (label, split)."""
     left = Counter(label for members in groups for label in {image.label for image in members})
 
-    def need(members: list[Seen], split: str) -> tuple[float, ...]:
+    def need(members: list[HashedImage], split: str) -> tuple[float, ...]:
         labels = sorted({image.label for image in members})
         empty = [label for label in labels if not sizes[label, split]]
         last_chance = sum(left[label] <= sum(not sizes[label, other] for other in splits) for label in empty)
@@ -141,7 +144,7 @@ def _fill(
         fits = split == "train" or all(len(members) <= max(1, targets[label, split] / 2) for label in labels)
         return last_chance, fits, len(empty), sum(1 - sizes[label, split] / targets[label, split] for label in labels)
 
-    placed: dict[Seen, str] = {}
+    placed: dict[HashedImage, str] = {}
     # Pictures under several labels go first, so that the others can still fill every split of each class.
     for members in sorted(groups, key=lambda members: -len({image.label for image in members})):
         split = max(splits, key=partial(need, members))
@@ -152,7 +155,7 @@ def _fill(
 
 
 def _check_every_class_in_every_split(
-    items: list[Item], sizes: Counter[tuple[str, str]], given: set[str | None], together: dict[str, list[Seen]]
+    items: list[Item], sizes: Counter[tuple[str, str]], given: set[str | None], together: dict[str, list[HashedImage]]
 ) -> None:
     for label in sorted({item.label for item in items}):
         for split in SPLITS:

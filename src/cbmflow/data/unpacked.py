@@ -8,9 +8,9 @@ from pathlib import Path
 
 from cbmflow import files
 from cbmflow.data.addresses import public_name
-from cbmflow.data.archives import is_archive, unpack
 from cbmflow.data.download import Unreachable, download
 from cbmflow.data.listing import printable, stamp_of
+from cbmflow.data.unpacking import is_archive, unpack
 from cbmflow.logs import log
 
 Origin = Path | str
@@ -25,18 +25,15 @@ def name_of(origin: Origin) -> str:
     return public_name(origin) if isinstance(origin, str) else printable(str(origin))
 
 
-class Unpacked:
+class UnpackedArchive:
     """`home` is its own, and only the holder of the workspace's lock may use it."""
 
     def __init__(self, home: Path) -> None:
         self.home, self.folder, self._note = home, home / "files", home / "note.json"
 
-    def update(self, origin: Origin, ask: bool = True) -> None:
-        """Without `ask`, a server is not asked whether it has a newer one."""
+    def update(self, origin: Origin) -> None:
         name, key = name_of(origin), files.sha256(os.fsencode(origin))  # addresses may share a name
         held = self._held(key)
-        if held and isinstance(origin, str) and not ask:
-            return
         files.write(self.home / ".gitignore", b"*\n")
         with tempfile.TemporaryDirectory(files.PARTIAL, ".", self.home) as scratch:
             archive, folder = Path(scratch, "archive") if isinstance(origin, str) else origin, Path(scratch, "files")

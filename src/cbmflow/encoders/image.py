@@ -19,6 +19,7 @@ from cbmflow.data.decode import ImageSource, decode
 from cbmflow.encoders import cpu
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
 from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
+from cbmflow.errors import CbmflowError
 from cbmflow.logs import log
 
 COMPILE_FROM_IMAGES = 200_000
@@ -208,6 +209,16 @@ def computes_as_named(spec: EncoderSpec) -> bool:
     if spec.precision == "fp32":
         return True
     return spec.precision == reduced_precision() and shared_encoder(spec).runtime().precision == spec.precision
+
+
+def exact_encoder(spec: EncoderSpec) -> Encoder:
+    """For embeddings that are to be stored under the spec's fingerprint, and so must have its precision."""
+    if not computes_as_named(spec):
+        raise CbmflowError(
+            f"This machine cannot run {spec.name} in {spec.precision}. Set backbone.precision and teacher.precision "
+            "to fp32."
+        )
+    return shared_encoder(spec)
 
 
 _parts: dict[str, tuple[torch.nn.Module, Any]] = {}

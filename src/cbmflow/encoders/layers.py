@@ -57,7 +57,7 @@ def read(
     return seen[0] if seen else None
 
 
-class Tapped(torch.nn.Module):
+class LayerTap(torch.nn.Module):
     def __init__(self, network: torch.nn.Module, place: Place) -> None:
         super().__init__()
         self.network, self.place = network, place

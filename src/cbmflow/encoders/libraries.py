@@ -20,7 +20,7 @@ _PROCESSOR = ("preprocessor_config.json", "processor_config.json")
 
 
 @dataclass(frozen=True)
-class Opened:
+class LoadedNetwork:
     network: Any
     transform: Transform
     classifies: bool = False
@@ -29,7 +29,7 @@ class Opened:
     """The hub's commit, or a digest of the factory's file."""
 
 
-def _timm(model: str, root: Path, pretrained: bool) -> Opened:
+def _timm(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     import timm
 
     config = timm_config(model, _KEY)
@@ -38,15 +38,15 @@ def _timm(model: str, root: Path, pretrained: bool) -> Opened:
     width = {} if pretrained else {"num_classes": config.num_classes or 1000}
     network = timm.create_model(model, pretrained=pretrained, pretrained_cfg_overlay=local, **width)
     transform = timm.data.create_transform(**timm.data.resolve_data_config(pretrained_cfg=config.to_dict()))
-    return Opened(network, transform, bool(network.num_classes))
+    return LoadedNetwork(network, transform, bool(network.num_classes))
 
 
-def _open_clip(model: str, root: Path, pretrained: bool) -> Opened:
+def _open_clip(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     clip, transform = load_clip(spec := resolve(f"open_clip:{model}", _KEY))
-    return Opened(clip.visual, transform, source=spec.revision)
+    return LoadedNetwork(clip.visual, transform, source=spec.revision)
 
 
-def _torchvision(model: str, root: Path, pretrained: bool) -> Opened:
+def _torchvision(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     import torchvision
 
     architecture, _, tag = model.partition("/")
@@ -70,7 +70,7 @@ def _torchvision(model: str, root: Path, pretrained: bool) -> Opened:
                 "can reach download.pytorch.org, or give a file in backbone.checkpoint."
             ) from None
     network = torchvision.models.get_model(architecture, **({"weights": weights} if pretrained else options))
-    return Opened(network, weights.transforms(), True)
+    return LoadedNetwork(network, weights.transforms(), True)
 
 
 def local_folder(model: str, root: Path) -> Path | None:
@@ -83,7 +83,7 @@ def hub_commit(repo: str) -> str:
     return hub.weights_file(repo, ["config.json"]).parent.name
 
 
-def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
+def _hugging_face(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     import transformers
 
     name = str(local_folder(model, root) or model)
@@ -104,10 +104,12 @@ def _hugging_face(model: str, root: Path, pretrained: bool) -> Opened:
         return processor(image, return_tensors="pt")["pixel_values"][0]
 
     commit = "" if local_folder(model, root) else hub_commit(model)
-    return Opened(network if classifies else getattr(network, "vision_model", network), transform, classifies, commit)
+    return LoadedNetwork(
+        network if classifies else getattr(network, "vision_model", network), transform, classifies, commit
+    )
 
 
-def _python(model: str, root: Path, pretrained: bool) -> Opened:
+def _python(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     factories.allowed[name := f"python:{model}"] = root
     network, transform, source = factories.build(name)
     if transform is None and hasattr(network, "pretrained_cfg"):
@@ -120,7 +122,7 @@ def _python(model: str, root: Path, pretrained: bool) -> Opened:
         transform = transforms.Compose(
             [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), normalise]
         )
-    return Opened(network, transform, False, source)
+    return LoadedNetwork(network, transform, False, source)
 
 
 OPENERS = {"timm": _timm, "open_clip": _open_clip, "torchvision": _torchvision, "hf": _hugging_face, "python": _python}

@@ -1,6 +1,5 @@
 """From the `backbone` settings to a packed backbone, for any network that is not simply a hub's."""
 
-import json
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -9,7 +8,7 @@ import torch
 
 from cbmflow.encoders import checkpoints, layers, libraries, packed, preprocessing
 from cbmflow.encoders.graph import Untraceable
-from cbmflow.encoders.layers import Place, Tapped
+from cbmflow.encoders.layers import LayerTap, Place
 from cbmflow.encoders.spec import EXAMPLES, PACKED, EncoderSpec, current_sha256, resolve, timm_classifies
 from cbmflow.errors import CbmflowError, UserError, describe
 from cbmflow.files import sha256
@@ -22,8 +21,8 @@ FROM_MODEL = "cbmflow:"
 
 
 @dataclass(frozen=True)
-class Prepared:
-    parts: dict[str, Tapped]
+class NetworkParts:
+    parts: dict[str, LayerTap]
     preprocess: dict[str, Any]
     pixels: torch.Tensor
     source: str
@@ -36,14 +35,13 @@ def _checkpoint(params: BackboneParams, root: Path) -> Path | None:
     return path
 
 
-def of_model(params: BackboneParams, root: Path) -> EncoderSpec:
+def model_folder(params: BackboneParams, root: Path) -> Path:
     folder = root / Path(params.model.removeprefix(FROM_MODEL)).expanduser()
     if params.checkpoint or params.layer:
         raise UserError(f"{params.model} is used as it is. Set backbone.checkpoint and backbone.layer to null.")
-    try:
-        return packed.offered(EncoderSpec(**json.loads((folder / "model.json").read_bytes())["backbone"]), folder).plain
-    except (OSError, ValueError, KeyError, TypeError):
-        raise UserError(f"{folder} is not a cbmflow model folder. Correct backbone.model.") from None
+    if not (folder / "model.json").is_file():
+        raise UserError(f"{folder} is not a cbmflow model folder. Correct backbone.model.")
+    return folder
 
 
 def check(params: BackboneParams, root: Path, classes: int) -> None:
@@ -51,7 +49,7 @@ def check(params: BackboneParams, root: Path, classes: int) -> None:
     if params.is_stock:
         resolve(params.model, "backbone.model")
     elif params.model.startswith(FROM_MODEL):
-        of_model(params, root)
+        model_folder(params, root)
     else:
         prepare(params, root, classes)
 
@@ -66,7 +64,7 @@ def local_files(params: BackboneParams, root: Path) -> list[str]:
 
 
 @torch.no_grad()
-def prepare(params: BackboneParams, root: Path, classes: int) -> Prepared:
+def prepare(params: BackboneParams, root: Path, classes: int) -> NetworkParts:
     library, _, model = params.model.partition(":")
     if library not in libraries.OPENERS:
         raise UserError(f"Unknown backbone.model '{params.model}'. {EXAMPLES}")
@@ -86,7 +84,7 @@ def prepare(params: BackboneParams, root: Path, classes: int) -> Prepared:
         )
         before = not params.layer and bool(last)
         place = layers.locate(network, params.layer or last, before, params.pool, pixels)
-        parts = {"features": Tapped(network, place)}
+        parts = {"features": LayerTap(network, place)}
         features = parts["features"](pixels.clone())
     except CbmflowError:
         raise
@@ -101,8 +99,8 @@ def prepare(params: BackboneParams, root: Path, classes: int) -> Prepared:
             "backbone.layer."
         )
     if last and trained:
-        parts["classifier"] = Tapped(network, Place())
-    return Prepared(parts, preprocess, pixels, opened.source)
+        parts["classifier"] = LayerTap(network, Place())
+    return NetworkParts(parts, preprocess, pixels, opened.source)
 
 
 def _where(place: Place) -> str:

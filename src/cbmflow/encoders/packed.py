@@ -5,7 +5,6 @@ that cannot be traced, it has the place to read in what the user's factory build
 """
 
 import json
-from collections import defaultdict
 from collections.abc import Mapping
 from dataclasses import asdict
 from pathlib import Path
@@ -16,40 +15,26 @@ import torch
 
 from cbmflow.encoders import factories, preprocessing
 from cbmflow.encoders.graph import Graph, Untraceable, trace
-from cbmflow.encoders.layers import Place, Tapped
+from cbmflow.encoders.layers import LayerTap, Place
 from cbmflow.encoders.spec import CLASSIFIER, PACKED, EncoderSpec, current_sha256
 from cbmflow.errors import UserError
 from cbmflow.logs import log
 
 _TRIAL = "(trial)"
-_offered: dict[str, dict[Path, None]] = defaultdict(dict)
 
 
 class MissingBackbone(UserError):
-    """The arguments are a message and the file's SHA-256."""
+    """The arguments are a message and the spec."""
 
     def __str__(self) -> str:
         return self.args[0]
 
 
-def offer(sha256: str, path: Path) -> None:
-    """Let this process look for a backbone there."""
-    _offered[sha256][path.absolute()] = None
-
-
-def offered(spec: EncoderSpec, folder: Path) -> EncoderSpec:
-    """The backbone of the model in `folder`."""
-    if spec.is_packed:
-        offer(spec.sha256, folder / PACKED)
-    return spec
-
-
-def find(sha256: str) -> Path:
-    for path in reversed(list(_offered[sha256])):
-        if path.is_file() and current_sha256(path) == sha256:
-            return path
+def find(spec: EncoderSpec) -> Path:
+    if spec.file and spec.file.is_file() and current_sha256(spec.file) == spec.sha256:
+        return spec.file
     message = f"The model's {PACKED} is missing, or is not the one that it was trained with. Copy the whole folder."
-    raise MissingBackbone(message, sha256)
+    raise MissingBackbone(message, spec)
 
 
 def trial_pixels(transform: preprocessing.Transform) -> torch.Tensor:
@@ -72,7 +57,7 @@ def _tried(network: torch.nn.Module, pixels: torch.Tensor) -> torch.Tensor:
     return torch.cat([network(image[None].clone()) for image in (*pixels, *flat)])
 
 
-def as_code(parts: dict[str, Tapped], pixels: torch.Tensor, source: str) -> bytes:
+def as_code(parts: dict[str, LayerTap], pixels: torch.Tensor, source: str) -> bytes:
     """`source` stands for the code, so that a change to it makes another backbone."""
     state = parts["features"].network.state_dict() | {_TRIAL: _tried(parts["features"], pixels)}
     tensors = {name: tensor.clone(memory_format=torch.contiguous_format) for name, tensor in state.items()}
@@ -81,7 +66,7 @@ def as_code(parts: dict[str, Tapped], pixels: torch.Tensor, source: str) -> byte
 
 
 def contents(spec: EncoderSpec) -> dict[str, Any]:
-    with safetensors.safe_open(find(spec.sha256), "pt") as file:
+    with safetensors.safe_open(find(spec), "pt") as file:
         return json.loads(file.metadata()["cbmflow"])
 
 
@@ -92,7 +77,7 @@ def has_classifier(spec: EncoderSpec) -> bool:
 
 def unpack(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
     """The network, up to one vector an image, and its preprocessing."""
-    described, tensors = contents(spec), safetensors.torch.load_file(find(spec.sha256))
+    described, tensors = contents(spec), safetensors.torch.load_file(find(spec))
     part = "classifier" if spec.layer == CLASSIFIER else "features"
     if "graphs" in described:
         try:
@@ -106,7 +91,7 @@ def unpack(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
             tensor.data = tensors.get(name, tensor.data)
         network.load_state_dict(tensors, strict=False)
         with torch.no_grad():
-            features = _tried(Tapped(network, Place(**described["places"]["features"])), trial_pixels(transform))
+            features = _tried(LayerTap(network, Place(**described["places"]["features"])), trial_pixels(transform))
         torch.testing.assert_close(features, expected, rtol=0, atol=1e-3 * float(expected.abs().max()))
     except Exception:  # the user's code may raise anything
         raise UserError(
@@ -114,4 +99,4 @@ def unpack(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
         ) from None
     if source != described["source"]:
         log.warning("The code of %s has changed since this model was trained, though not on trial images.", spec.name)
-    return Tapped(network, Place(**described["places"][part])), transform
+    return LayerTap(network, Place(**described["places"][part])), transform

@@ -1,9 +1,12 @@
 """From a model's name to the exact weights and preprocessing that it stands for."""
 
-from dataclasses import dataclass, fields, replace
+from dataclasses import field, fields, replace
 from functools import cache
 from pathlib import Path
-from typing import Any
+from typing import Annotated, Any
+
+from pydantic import Field
+from pydantic.dataclasses import dataclass
 
 from cbmflow import hub
 from cbmflow.errors import UserError, suggest
@@ -37,6 +40,11 @@ class EncoderSpec:
     """fp32; bf16, which is OpenVINO's on a CPU; or fp16, which is PyTorch's on CUDA."""
     jpeg_headroom: float = 0.0
     """A JPEG may be decoded at a fraction of its size that leaves this many times the network's. 0: never."""
+    file: Annotated[Path | None, Field(exclude=True)] = field(default=None, compare=False)
+    """Where a packed backbone lies on this machine. It is never stored."""
+
+    def kept_at(self, file: Path) -> "EncoderSpec":
+        return replace(self, file=file.absolute()) if self.is_packed else self
 
     @property
     def plain(self) -> "EncoderSpec":
@@ -46,7 +54,8 @@ class EncoderSpec:
     @property
     def fingerprint(self) -> str:
         parts = self.library, self.architecture, self.sha256, self.layer, self.preprocess, self.precision
-        return digest(*parts, _PIXELS_VERSION, *[float(self.jpeg_headroom)] * bool(self.jpeg_headroom))[:16]
+        headroom = [self.jpeg_headroom] if self.jpeg_headroom else []
+        return digest(*parts, _PIXELS_VERSION, *headroom)[:16]
 
     @property
     def is_packed(self) -> bool:
@@ -98,7 +107,7 @@ def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any
         architecture += "-quickgelu"
     repo, _, filename = config.get("hf_hub", "").rpartition("/")
     filenames = [filename] if filename else ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
-    preprocess = {field.name: config[field.name] for field in fields(PreprocessCfg) if field.name in config}
+    preprocess = {each.name: config[each.name] for each in fields(PreprocessCfg) if each.name in config}
     return architecture, repo, filenames, preprocess
 
 

@@ -46,6 +46,16 @@ def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
     return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
 
 
+def similarity_and_embeddings(
+    teacher: EncoderSpec, phrases: list[str], prompts: list[str]
+) -> tuple[np.ndarray, list[np.ndarray]]:
+    """How alike each two `phrases` are, and the teacher's embedding of each prompt. A text in both is embedded once."""
+    distinct = list(dict.fromkeys(phrases + prompts))
+    clip = dict(zip(distinct, clip_embeddings(teacher, distinct), strict=True))
+    similarity = mixed_similarity(sentence_embeddings(phrases), np.stack([clip[text] for text in phrases]))
+    return similarity, [clip[text] for text in prompts]
+
+
 def vocabulary() -> list[str]:
     """Common English words: those of five letters or more that CLIP's tokenizer holds whole, commonest first."""
     from open_clip.tokenizer import SimpleTokenizer

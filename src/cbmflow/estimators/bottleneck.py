@@ -22,19 +22,21 @@ _LEAST_TEACHER_ROWS = 10
 class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
     """A label-free concept bottleneck model, on embeddings that you already have.
 
-    Parameters
-    ----------
-    nec, lam, alpha, refit, class_weight : as for `SparseHead`.
-    layer : ``"fast"``, or ``"adam"`` for the paper's way of training the concept layer.
-    steps, enough_agreement : the most cos-cubed steps of the fast layer, and the held-out agreement that ends them.
-    presence, agreement : the cutoffs of filters 4 and 5, or ``"auto"``.
-
-    Attributes
-    ----------
-    concepts_, agreement_ : the names that the filters kept, and each one's held-out agreement with CLIP.
-    dropped_ : for every other name, the filter, score and threshold.
-    coef_ : (K, kept); intercept_ : (K,); classes_ : (K,)
-    head_ : the fitted `SparseHead`, with its gap and its curve.
+    Args:
+        nec, lam, alpha, refit, class_weight: as for `SparseHead`.
+        layer: ``"fast"``, or ``"adam"`` for the paper's way of training the concept layer.
+        steps, enough_agreement: the most cos-cubed steps of the fast layer, and the held-out agreement that ends them.
+        presence, agreement: the cutoffs of filters 4 and 5, or ``"auto"``.
+    Attributes:
+        concepts_, agreement_: the names that the filters kept, and each one's held-out agreement with CLIP.
+        dropped_: for every other name, the filter, score and threshold.
+        coef_: (K, kept); intercept_: (K,); classes_: (K,)
+        head_: the fitted `SparseHead`, with its gap and its curve.
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(60, 2))  # stands for both encoders' embeddings
+        >>> y = np.where(X[:, 0] > X[:, 1], "rose", "daisy")
+        >>> taught = {"teacher": X, "concepts": ["red", "white"], "concept_embeddings": np.eye(2)}
+        >>> cbm = cbmflow.ConceptBottleneck(nec=1).fit(X, y, **taught)
     """
 
     def __init__(
@@ -68,7 +70,11 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     @classmethod
     def paper(cls, **settings: Any) -> Self:
-        """The paper's recipe: Adam, its cutoffs and the plain elastic net."""
+        """Returns: the paper's recipe (Adam, its cutoffs and the plain elastic net), with any `settings` on top.
+        Example:
+            >>> recipe = cbmflow.ConceptBottleneck.paper(lam=7e-4)
+            >>> assert recipe.layer == "adam" and not recipe.refit
+        """
         cutoffs = {"presence": filters.PAPER_PRESENCE, "agreement": filters.PAPER_AGREEMENT}
         return cls(**{"layer": "adam", "refit": False, **cutoffs, **settings})
 
@@ -82,10 +88,14 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         concept_embeddings: Any,
         validation: tuple[Any, Any] | None = None,
     ) -> Self:
-        """`X` is (N, d) backbone features, and `teacher` (n, e) the CLIP embeddings of its first n rows.
-
-        `concept_embeddings` is (M, e), a row for each of `concepts`. A fifth of the teacher's rows, at most 2,000, is
-        held out to measure agreement. `validation` is for the head: features and their labels.
+        """Args:
+            X, y: backbone features (N, d), and their labels. `validation` is another such pair, for the head.
+            teacher: CLIP embeddings (n, e) of the first n rows. A fifth, at most 2,000, is held out for agreement.
+            concepts, concept_embeddings: M names, and their CLIP embeddings (M, e).
+        Returns: the fitted model.
+        Example:
+            >>> model = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit(X, y, **taught)
+            >>> assert model.score(X, y) > 0.9
         """
         self._head().check_settings()
         features = check_finite(as_matrix(X, "X"), "X")
@@ -129,7 +139,14 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         )
 
     def fit_layer(self, features: Matrix, lessons: Lessons) -> ConceptLayer:
-        """The first half of `fit`, which is given no label. The layer is standardised over `features`."""
+        """The first half of `fit`, which is given no label.
+
+        Returns: a layer that has learned from `lessons`, standardised over `features`.
+        Example:
+            >>> from cbmflow.method.layer import Lessons
+            >>> teacher = X / np.linalg.norm(X, axis=1, keepdims=True)
+            >>> layer = cbm.fit_layer(X, Lessons(X[:40], teacher[:40], X[40:], teacher[40:], texts=np.eye(2)))
+        """
         if self.layer not in ("fast", "adam"):
             raise ValueError(f"layer must be 'fast' or 'adam', not {self.layer!r}.")
         device = choose_device(self.device)
@@ -148,7 +165,14 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         validation: tuple[Any, Any] | None,
         barred: np.ndarray | None = None,
     ) -> Self:
-        """The second half of `fit`, which leaves `layer` as it is."""
+        """The second half of `fit`, which leaves `layer` as it is.
+
+        Args: `concepts` names the layer's outputs. The rest are as for `SparseHead.fit`.
+        Returns: the fitted model.
+        Example:
+            >>> other = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit_head(X, y, cbm.layer_, cbm.concepts_, None)
+            >>> assert other.layer_ is cbm.layer_
+        """
         self.head_ = self._head().fit(features, y, validation, layer, barred)
         self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
         self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
@@ -160,17 +184,36 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         return SparseHead(**{name: getattr(self, name) for name in shared})
 
     def transform(self, X: Any) -> np.ndarray:
-        """Concept activations (N, kept), in deviations from the training mean."""
+        """Returns: concept activations (N, kept) of the features `X`, in deviations from the training mean.
+        Example:
+            >>> activations = cbm.transform(X)
+            >>> assert np.allclose(activations.std(axis=0), 1, atol=0.01)
+        """
         return np.concatenate(list(self._activations(X)))
 
     def get_feature_names_out(self, input_features: Any = None) -> np.ndarray:
+        """Returns: the concept of each column of `transform`. `input_features` is ignored.
+        Example:
+            >>> names = cbm.get_feature_names_out()
+            >>> assert names.tolist() == ["red", "white"]
+        """
         check_is_fitted(self, "coef_")
         return np.array(self.concepts_, dtype=object)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Returns: the label of each row of backbone features `X`.
+        Example:
+            >>> labels = cbm.predict([[3, 0], [0, 3]])
+            >>> assert labels.tolist() == ["rose", "daisy"]
+        """
         return np.concatenate([self.head_.predict(z) for z in self._activations(X)])
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Returns: probabilities (N, K) for the backbone features `X`, in the order of `classes_`.
+        Example:
+            >>> daisy, rose = cbm.predict_proba([[3, 0]])[0]
+            >>> assert rose > daisy
+        """
         return np.concatenate([self.head_.predict_proba(z) for z in self._activations(X)])
 
     def _activations(self, X: Any) -> Iterator[np.ndarray]:

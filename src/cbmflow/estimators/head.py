@@ -17,9 +17,9 @@ from cbmflow.estimators.inputs import as_labels, as_matrix, check_finite, descri
 from cbmflow.matrices import Matrix, Subset
 from cbmflow.method import rarity
 from cbmflow.method.algebra import choose_device
-from cbmflow.method.examples import Examples
 from cbmflow.method.head import HeadSearch
 from cbmflow.method.layer import ConceptLayer
+from cbmflow.method.loss import LabelledRows
 from cbmflow.method.solver import Solution, Solver
 
 ClassWeight = Mapping[Any, float] | Literal["auto", "balanced"] | None
@@ -32,24 +32,25 @@ class SparseHead(ClassifierMixin, BaseEstimator):
 
     with a free intercept. Columns are not scaled, so standardise them first.
 
-    Parameters
-    ----------
-    nec : non-zero weights per class, on average. Ignored if `lam` is given.
-    lam : the penalty, in place of `nec`.
-    refit : choose the weights by pruning and swaps (with `lam`, take its own), and fit them with only an L2 penalty.
-        If false, the result is the elastic net's.
-    class_weight : ``"balanced"``, or a positive weight for each class. ``"auto"``, the pipeline's default, weights no
-        row, and after the fit raises the intercept of each class that has under half the rows of the largest.
-    tol : the duality gap to reach, as a share of the objective. The default is 1e-3, or 1e-7 for a small problem.
-    max_iter : the most passes over the rows for any one solve. Stopping there gives a ConvergenceWarning.
-
-    Attributes
-    ----------
-    coef_ : (K, M), also for two classes; intercept_ : (K,); classes_ : (K,)
-    objective_, gap_, converged_ : of the last solve, whose optimum is at most `gap_` below `objective_`.
-    nec_, lam_, ridge_ : the NEC reached, where the path ended, and the last solve's L2 penalty.
-    curve_ : the ``.nec`` and ``.accuracy`` of the models passed on the way.
-    n_iter_ : passes over the rows, in all.
+    Args:
+        nec: non-zero weights per class, on average. Ignored if the penalty `lam` is given.
+        refit: choose the weights by pruning and swaps (with `lam`, take its own), and fit them with only an L2
+            penalty. If false, the result is the elastic net's.
+        class_weight: ``"balanced"``, or a positive weight for each class. ``"auto"``, the pipeline's default, weights
+            no row, and after the fit raises the intercept of each class that has under half the rows of the largest.
+        tol: the duality gap to reach, as a share of the objective. The default is 1e-3, or 1e-7 for a small problem.
+        max_iter: the most passes over the rows for any one solve. Stopping there gives a ConvergenceWarning.
+    Attributes:
+        coef_: (K, M), also for two classes; intercept_: (K,); classes_: (K,)
+        objective_, gap_, converged_: of the last solve, whose optimum is at most `gap_` below `objective_`.
+        nec_, lam_, ridge_: the NEC reached, where the path ended, and the last solve's L2 penalty.
+        curve_: the ``.nec`` and ``.accuracy`` of the models passed on the way.
+        n_iter_: passes over the rows, in all.
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(60, 3))
+        >>> y = X.argmax(axis=1)
+        >>> head = cbmflow.SparseHead(nec=1).fit(X, y)
+        >>> assert np.count_nonzero(head.coef_) == 3  # one weight a class
     """
 
     def __init__(
@@ -76,6 +77,11 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         self.device = device
 
     def check_settings(self) -> None:
+        """Raises: ValueError, if a setting is out of range. `fit` checks this first.
+        Example:
+            >>> unfitted = cbmflow.SparseHead(nec=5, alpha=0.5)
+            >>> unfitted.check_settings()
+        """
         by_nec = self.lam is None
         rules = {
             "nec must be above 0": not by_nec or (self.nec is not None and 0 < self.nec < math.inf),
@@ -97,13 +103,16 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         layer: ConceptLayer | None = None,
         barred: np.ndarray | None = None,
     ) -> Self:
-        """`X` is (N, M). It may be a memory map, and is read in blocks.
-
-        `validation`, rows and their labels, chooses the refit's penalty and scores `curve_`. Without it, a refit sets
-        a tenth of the rows aside until its last solve, and the elastic net's curve is of training accuracy.
-
-        With a `layer`, the rows here are backbone features, and the head is fitted to the layer's activations.
-        `barred` (K, M) marks weights that must stay zero.
+        """Args:
+            X, y: rows (N, M) and their labels. `X` may be a memory map, and is read in blocks.
+            validation: rows and labels that choose the refit's penalty and score `curve_`. Without it, a refit sets a
+                tenth of the rows aside until its last solve, and the elastic net's curve is of training accuracy.
+            layer: with one, the rows are backbone features, and the head is fitted to the layer's activations.
+            barred: (K, M), marks weights that must stay zero.
+        Returns: the fitted head.
+        Example:
+            >>> net = cbmflow.SparseHead(lam=0.1, refit=False).fit(X[:40], y[:40], validation=(X[40:], y[40:]))
+            >>> assert net.converged_
         """
         self.check_settings()
         rows = as_matrix(X, "X")
@@ -118,8 +127,8 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         if layer:
             centre, varies = layer.centre, abs(layer.weight).sum(axis=1) > 0
 
-        def examples(matrix: Matrix, numbers: np.ndarray) -> Examples:
-            return Examples(matrix, numbers, weights, centre, layer.weight if layer else None, device)
+        def examples(matrix: Matrix, numbers: np.ndarray) -> LabelledRows:
+            return LabelledRows(matrix, numbers, weights, centre, layer.weight if layer else None, device)
 
         carved = self.refit and validation is None
         if carved:
@@ -145,7 +154,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             self.intercept_: np.ndarray = rarity.lifted(self.intercept_, labels, "auto")
         return self
 
-    def _tol(self, examples: Examples) -> float:
+    def _tol(self, examples: LabelledRows) -> float:
         return self.tol or (1e-7 if examples.dtype == torch.float64 else 1e-3)
 
     def _validation(self, validation: tuple[Any, Any], columns: int) -> tuple[Matrix, np.ndarray]:
@@ -184,14 +193,28 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         self._warn_if_short(solution, tol)
 
     def decision_function(self, X: Any) -> np.ndarray:
-        """Logits (N, K). For two classes, as in scikit-learn, the second's less the first's."""
+        """Returns: logits (N, K) of the rows `X`. For two classes, as in scikit-learn, the second's less the first's.
+        Example:
+            >>> logits = head.decision_function(X)
+            >>> assert np.allclose(logits, X @ head.coef_.T + head.intercept_)
+        """
         logits = self._logits(X)
         return logits[:, 1] - logits[:, 0] if len(self.classes_) == 2 else logits
 
     def predict_proba(self, X: Any) -> np.ndarray:
+        """Returns: probabilities (N, K) for the rows `X`, in the order of `classes_`.
+        Example:
+            >>> probabilities = head.predict_proba([[0, 0, 3]])
+            >>> assert probabilities[0, 2] > 0.9
+        """
         return softmax(self._logits(X), axis=1)
 
     def predict(self, X: Any) -> np.ndarray:
+        """Returns: the label of each row of `X`.
+        Example:
+            >>> labels = head.predict([[3, 0, 0], [0, 0, 3]])
+            >>> assert labels.tolist() == [0, 2]
+        """
         numbers = np.concatenate([logits.argmax(axis=1) for logits in self._logit_blocks(X)])
         return self.classes_[numbers]
 

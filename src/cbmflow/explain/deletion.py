@@ -34,7 +34,13 @@ def deletion_curves(
     *,
     fill: Any = None,
 ) -> DeletionResult:
-    """Regions go, or come, from the highest of `weights` down. The random curves are means over `orders` orders."""
+    """Args: regions go, or come, from the highest of `weights` down, in `steps` steps. The random curves are means
+        over `orders` orders. The rest are as for `lime_image`.
+    Returns: the curves, and the areas by which this order beats the random ones.
+    Example:
+        >>> score, image, regions = lambda x: x[:, 0, 0], np.eye(2), np.arange(4).reshape(2, 2)
+        >>> assert cbmflow.explain.deletion_curves(score, image, regions, weights=[1, 0, 0, 0]).deletion_gain > 0
+    """
     regions = Regions(score, image, segments, fill, batch_size)
     count, rng = regions.count, np.random.default_rng(seed)
     if np.size(weights) != count or min(steps, orders) < 1:

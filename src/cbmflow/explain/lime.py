@@ -61,9 +61,17 @@ def lime_image(
 ) -> LimeResult:
     """Hide halves of the superpixels, and fit a weighted ridge regression of the score on which were shown.
 
-    It stops once the top `features` superpixels have settled, or after `samples` images. A sample's weight is
-    ``exp(-d**2 / kernel_width**2)``, where d squared is the share of superpixels hidden, and the width is the median
-    d unless given. They are painted with `fill`: a colour, another image, or else the image's mean colour.
+    Args:
+        score, image: a function from up to `batch_size` images to their scores, and one (height, width, channels).
+        samples: the most images to score. With `stop_early`, it stops once the top `features` have settled.
+        segments: each pixel's region, or else `superpixels`.
+        kernel_width: a sample's weight is ``exp(-d**2 / kernel_width**2)``, where d squared is the share of
+            superpixels hidden. The default is the median d.
+        fill: what hides a region: a colour, another image, or else the image's mean colour.
+    Returns: a weight for each superpixel, with its interval, and the checks.
+    Example:
+        >>> lime = cbmflow.explain.lime_image(lambda x: x[:, 0, 0], np.eye(3), segments=np.arange(9).reshape(3, 3))
+        >>> assert lime.indices[0] == 0 and lime.settled  # the score reads the first pixel alone
     """
     _check(samples)
     regions = Regions(score, image, segments, fill, batch_size)
@@ -93,14 +101,19 @@ def lime_tabular(
     *,
     correlated: bool = False,
 ) -> TabularLimeResult:
-    """Fit the slopes of `predict`, from (n, features) to (n,), on Gaussian samples around the row `x`.
+    """Fit the slopes of `predict`, from (n, features) to (n,), on the row `x` and Gaussian samples around it.
 
-    The first sample is `x`. The others spread as the rows of `background` do: each feature by itself or, with
-    `correlated`, keeping their correlations, so that the model is not asked about impossible rows. A sample's weight is
-    ``exp(-d**2 / kernel_width**2)``, with d in standard deviations; unless given, the width is the narrowest that
-    leaves 800 effective samples. Without `correlated`, the `features` steepest are fitted again alone.
-
-    `samples` is a budget. Past the first 5,000, they are doubled only until those features settle.
+    Args:
+        background: rows whose spread the samples take, each feature by itself.
+        samples: a budget. Past the first 5,000, they are doubled only until the `features` steepest settle.
+        kernel_width: a sample's weight is ``exp(-d**2 / kernel_width**2)``, with d in standard deviations. The
+            default is the narrowest that leaves 800 effective samples.
+        correlated: keep the background's correlations, so that the model is not asked about impossible rows.
+            Without it, the steepest features are fitted again alone.
+    Returns: the steepest features, their slopes per standard deviation, and the checks.
+    Example:
+        >>> lime = cbmflow.explain.lime_tabular(lambda rows: rows @ [1, 0, -3], [1, 1, 1], np.eye(3), features=2)
+        >>> assert lime.indices.tolist() == [2, 0]
     """
     _check(samples)
     row, table = as_case(x, background)

@@ -31,7 +31,13 @@ def with_opposites(shown: np.ndarray) -> np.ndarray:
 
 
 def superpixels(image: np.ndarray) -> np.ndarray:
-    """About 25 regions that follow the image's edges. SLIC starts from a grid, so it draws no random number."""
+    """About 25 regions that follow the edges of `image`. SLIC starts from a grid, so it draws no random number.
+
+    Returns: (height, width), the number of each pixel's region.
+    Example:
+        >>> segments = cbmflow.explain.superpixels(np.zeros((50, 50, 3), np.uint8))
+        >>> assert segments.shape == (50, 50) and segments.max() == 24
+    """
     image = np.atleast_3d(image)
     colours = image[..., :3] if image.shape[2] >= 3 else image[..., [0, 0, 0]]  # SLIC's scale is that of Lab
     return slic(colours, n_segments=25, compactness=20, sigma=1, start_label=0)

@@ -48,7 +48,12 @@ def occlude_image(
     segments: np.ndarray | None = None,
     fill: Any = None,
 ) -> OcclusionResult:
-    """Hide each cell of a `grid` by `grid` lattice, or each of `segments`. `fill` is as for `lime_image`."""
+    """Args: it hides each cell of a `grid` by `grid` lattice, or each of `segments`. The rest are as for `lime_image`.
+    Returns: how far the score falls when each region alone is hidden.
+    Example:
+        >>> occlusion = cbmflow.explain.occlude_image(lambda x: x[:, 0, 0], np.eye(2), grid=2, fill=0)
+        >>> assert occlusion.drops.tolist() == [[1, 0], [0, 0]]
+    """
     size = as_image(image).shape[:2]
     if segments is None and not 1 <= grid <= min(size):
         raise ValueError(f"grid is {grid}. Give a number from 1 to the image's shorter side, {min(size)}.")
@@ -60,6 +65,11 @@ def occlude_image(
 
 
 def occlude_tabular(predict: Score, x: Any, background: Any, *, average: bool = False) -> TabularOcclusionResult:
-    """Replace each feature of the row `x` by its mean in `background`, or `average` the score over its values there."""
+    """Args: a feature of the row `x` takes its mean in `background`, or with `average` each of its values there.
+    Returns: how far the score of `predict` falls, on average, when each feature alone is replaced.
+    Example:
+        >>> occlusion = cbmflow.explain.occlude_tabular(lambda rows: rows @ [2, -1], [3, 3], [[0, 0], [2, 2]])
+        >>> assert occlusion.drops.tolist() == [4, -2]
+    """
     whole, drops = _one_at_a_time(Columns(predict, x, background, average))
     return TabularOcclusionResult(whole, drops[0])

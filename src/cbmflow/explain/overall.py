@@ -31,10 +31,16 @@ class Dependence:
 def permutation_importance(
     score: Score, rows: Any, groups: Sequence[Sequence[int]] | None = None, repeats: int = 5, seed: int = 0
 ) -> list[Importance]:
-    """Shuffle each group of features among the rows; most important first.
+    """Shuffle each group of features among the `rows`, `repeats` times.
 
-    `score` is given all the rows in their order and says how good each answer is, as ``model.predict(X) == y`` does.
-    The groups default to the correlated features, as one that is shuffled alone hides behind the others.
+    Args:
+        score: is given all the rows in order, and says how good each answer is, as ``model.predict(X) == y`` does.
+        groups: default to the correlated features, as one that is shuffled alone hides behind the others.
+    Returns: each group's fall in the mean score, most important first.
+    Example:
+        >>> X = np.random.default_rng(0).normal(size=(50, 3))
+        >>> found = cbmflow.explain.permutation_importance(lambda rows: (rows[:, 1] > 0) == (X[:, 1] > 0), X)
+        >>> assert found[0].features == [1]
     """
     table, rng = as_table(rows, "rows"), np.random.default_rng(seed)
     if repeats < 1 or len(table) < 2:
@@ -52,7 +58,12 @@ def permutation_importance(
 
 
 def partial_dependence(predict: Score, rows: Any, feature: int, points: int = 20) -> Dependence:
-    """Sweep one feature from its 5th to its 95th percentile, leaving the others as they are in each row."""
+    """Args: column `feature` of `rows` is swept from its 5th to its 95th percentile. The others stay as they are.
+    Returns: `points` values of the feature, and the mean of `predict` at each.
+    Example:
+        >>> curve = cbmflow.explain.partial_dependence(lambda rows: 2 * rows[:, 0], [[0, 7], [100, 9]], 0, points=3)
+        >>> assert np.allclose(curve.values, [5, 50, 95]) and np.allclose(curve.scores, [10, 100, 190])
+    """
     table = as_table(rows, "rows").copy()
     low, high = np.percentile(table[:, feature], [5, 95])
     values, scores = np.linspace(low, high, points), []

@@ -40,7 +40,12 @@ def shap_image(
     *,
     fill: Any = None,
 ) -> ShapResult:
-    """Each superpixel's Shapley value. The arguments are as for `lime_image`."""
+    """Args: as for `lime_image`, but it does not stop early.
+    Returns: each superpixel's Shapley value, with its interval.
+    Example:
+        >>> shap = cbmflow.explain.shap_image(lambda x: x[:, 0, 0], np.eye(2), segments=[[0, 1], [2, 3]], fill=0)
+        >>> assert np.allclose(shap.values, [1, 0, 0, 0])
+    """
     regions = Regions(score, image, segments, fill, batch_size)
     return replace(_shapley(regions, samples, seed), segments=regions.segments)
 
@@ -48,7 +53,12 @@ def shap_image(
 def shap_tabular(
     predict: Score, x: Any, background: Any, samples: int = 5000, seed: int = 0, *, average: bool = False
 ) -> ShapResult:
-    """Each feature's Shapley value for the row `x`. Features are hidden as in `occlude_tabular`."""
+    """Args: `samples` is the most subsets of features to try. They are hidden as in `occlude_tabular`.
+    Returns: each feature's Shapley value for the row `x`, with its interval.
+    Example:
+        >>> shap = cbmflow.explain.shap_tabular(lambda rows: rows.prod(axis=1), [2, 3], background=[[0, 0]])
+        >>> assert np.allclose(shap.values, [3, 3])  # the two share their product
+    """
     return _shapley(Columns(predict, x, background, average), samples, seed)
 
 

@@ -37,9 +37,12 @@ def standardised(table: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
 
 
 def correlated_groups(rows: Any, threshold: float = CORRELATED) -> list[list[int]]:
-    """Every column in one group. Two groups merge while their columns correlate beyond ±`threshold` on average.
-
-    Merging on any one such pair would chain hundreds of unlike concepts together.
+    """Args: groups of the columns of `rows` merge while they correlate beyond ±`threshold` on average. Merging on any
+        one such pair would chain hundreds of unlike concepts together.
+    Returns: lists of column numbers, with every column in one.
+    Example:
+        >>> groups = cbmflow.explain.correlated_groups([[1, 5, -2], [2, 0, -4], [3, 5, -6]])
+        >>> assert groups == [[0, 2], [1]]
     """
     z = standardised(as_table(rows, "rows"))[0]
     if z.shape[1] == 1:

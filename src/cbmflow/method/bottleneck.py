@@ -1,6 +1,7 @@
 """From backbone features to a decision: the concept layer and the head, as one module."""
 
 import copy
+import html
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
@@ -10,6 +11,7 @@ import torch
 from scipy.special import softmax
 
 from cbmflow.errors import UserError, among
+from cbmflow.matrices import Matrix, spans
 from cbmflow.method.flips import Flips, smallest_flips
 
 _MOST_ACTIVATION = 1e6
@@ -39,6 +41,19 @@ class Decision:
     rest: float
     contributions: list[Contribution]
     """Largest first, whatever the sign."""
+
+    def _repr_html_(self) -> str:
+        """For notebooks."""
+        terms = [(term.phrase, term.contribution) for term in self.contributions]
+        terms.append(("(bias and the rest)", self.bias + self.rest))
+        scale, rows = max(abs(value) for _, value in terms) or 1, []
+        for phrase, value in terms:
+            bar = f"width:{8 * abs(value) / scale:.1f}em;height:1em;background:{'#2166ac' if value > 0 else '#c0392b'}"
+            rows.append(
+                f'<tr><td>{html.escape(phrase)}</td><td>{value:+.2f}</td><td><div style="{bar}"></div></td></tr>'
+            )
+        title = f"<p><b>{html.escape(self.label)}</b> ({min(self.probability, 0.999):.1%})</p>"
+        return f"{title}<table>{''.join(rows)}</table>"
 
 
 class Bottleneck(torch.nn.Module):
@@ -102,6 +117,10 @@ class Bottleneck(torch.nn.Module):
 
     def logits(self, features: np.ndarray) -> np.ndarray:
         return self(torch.tensor(features, device=self.coef.device)).cpu().numpy()
+
+    def accuracy(self, features: Matrix, labels: np.ndarray) -> float:
+        right = sum((self.logits(features[rows]).argmax(axis=1) == labels[rows]).sum() for rows in spans(len(labels)))
+        return float(right / len(labels))
 
     def decide(self, features: np.ndarray, top: int | None = None) -> list[Decision]:
         """One decision a row, listing the `top` contributions, or every non-zero one."""

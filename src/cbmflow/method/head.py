@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 import torch
 
 from cbmflow.method import selection
-from cbmflow.method.examples import Examples, Point
+from cbmflow.method.loss import LabelledRows, Point
 from cbmflow.method.solver import Penalty, Solution, Solver
 
 _PATH_RATIO = 0.6
@@ -38,7 +38,7 @@ class HeadSearch:
 
     solver: Solver
     usable: torch.Tensor
-    held_out: Examples
+    held_out: LabelledRows
     alpha: float
     tol: float
     max_passes: int

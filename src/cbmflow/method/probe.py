@@ -5,7 +5,7 @@ import torch
 
 from cbmflow.matrices import Matrix
 from cbmflow.method.algebra import choose_device, covariance
-from cbmflow.method.examples import Examples
+from cbmflow.method.loss import LabelledRows
 
 _RIDGES = (1.0, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 
@@ -17,7 +17,7 @@ def fit_dense_probe(
     where, classes = choose_device(device), int(train[1].max()) + 1
     mean, scatter = covariance(train[0], where)
     centre = mean.float().cpu().numpy()
-    fitting, held_out = (Examples(*rows, np.ones(classes), centre, None, where) for rows in (train, val))
+    fitting, held_out = (LabelledRows(*rows, np.ones(classes), centre, None, where) for rows in (train, val))
     deviation = scatter.diagonal().clamp(min=0).sqrt()
     unit = torch.where(deviation > 1e-6 * mean.abs() + 1e-30, 1 / deviation, 0)
     variances, axes = torch.linalg.eigh(scatter * unit * unit[:, None])

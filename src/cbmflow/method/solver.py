@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import torch
 
-from cbmflow.method.examples import Examples, Point
+from cbmflow.method.loss import LabelledRows, Point
 from cbmflow.method.newton import Quadratic, extrapolate
 
 _ROUND_STEPS = 12
@@ -66,7 +66,7 @@ class Solver:
     leaves out of how classes pull on each other.
     """
 
-    def __init__(self, examples: Examples) -> None:
+    def __init__(self, examples: LabelledRows) -> None:
         self.examples = examples
         self.empty = examples.evaluate(examples.priors_only())
         self.damping = 500 * torch.finfo(examples.dtype).eps + 1e-9

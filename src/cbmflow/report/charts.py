@@ -91,7 +91,8 @@ def calibration(bins: Sequence[Mapping[str, Any]]) -> str:
 
 
 def dependence(sweep: Mapping[str, Any]) -> str:
-    axes = _axes(2.6, 1.7, "activation")
+    """A page has several, and fixed margins halve the time of each."""
+    axes = Figure(figsize=(2.6, 1.7)).add_axes((0.22, 0.26, 0.75, 0.7), xlabel="activation")
     _plot(axes, sweep["activations"], sweep["probabilities"], _OURS | {"marker": ""})
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))

@@ -10,7 +10,8 @@ from typing import Any
 
 from jinja2 import Environment, PackageLoader, StrictUndefined
 
-from cbmflow.audit.controls import CONTROLS
+from cbmflow.audit.checks import registry
+from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.concepts.filters import FILTERS
 from cbmflow.report import charts
 from cbmflow.report.pictures import Pixels, case_pictures, thumbnail
@@ -81,6 +82,16 @@ def preview_page(preview: Mapping[str, Any], locate: Locate | None) -> bytes:
     return _scripted("preview.html", **preview, thumbnails=_thumbnails(_flipped(preview["changes"]), locate))
 
 
+def _check_templates() -> dict[str, str]:
+    """By the name of each check's module, its part of the page, if it has one."""
+    named = {name: f"checks/{name}.html" for name in (entry.partition(":")[0] for entry in registry.CHECKS)}
+    return {name: template for name, template in named.items() if template in _templates.list_templates()}
+
+
+def notebook_view(result: Any) -> str:
+    return _templates.get_template("notebook.html").render(result=result)
+
+
 def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locate | None) -> bytes:
     """`pixels` follows the examples."""
     audit = {"gate": None, "changes": None, "edits": [], **audit}
@@ -101,6 +112,7 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locat
         thumbnails=thumbnails,
         baselines=_BASELINES,
         reasons=FILTERS,
+        check_templates=_check_templates(),
     )
 
 

@@ -51,13 +51,14 @@ def change_lines(changes: Mapping[str, Any], detail: bool = False) -> Iterator[s
     yield f"  Concepts  {_came_and_went(changes['concepts'], 'gained', 'lost')}"
     labels = [rule["label"] for rule in changes["rules"]]
     yield f"  Rules     changed for {quoted(labels)}" if labels else "  Rules     the same"
-    for rule in changes["rules"][: _SHOWN * detail]:
+    shown = _SHOWN if detail else 0
+    for rule in changes["rules"][:shown]:
         terms = (f"'{t['name']}' {t['before']:+.2f} to {t['after']:+.2f}" for t in rule["terms"][:3])
         yield f"    {rule['label']}: {', '.join(terms)}"
     if changes["compared"]:
         flipped = ", ".join(f"{count} {effect}" for effect, count in changes["flipped"].items() if count)
         yield f"  Answers   of {changes['compared']} images that both hold out, {flipped or 'none flipped'}"
-    for flip in changes["flips"][: _SHOWN * detail]:
+    for flip in changes["flips"][:shown]:
         yield f"    {flip['image']['path']}: {flip['before']} to {flip['after']} ({flip['effect']})"
     if changes["drift_images"] and not changes["findings"]:
         yield f"  Drift     none of note in {changes['drift_images']} new images"

@@ -11,8 +11,9 @@ from cbmflow import files
 from cbmflow.edits import Edit, in_force
 from cbmflow.errors import UserError, check_format
 from cbmflow.params import render
-from cbmflow.stores import versions
-from cbmflow.stores.workspace import EDIT_IMAGES, EDITS, Workspace
+from cbmflow.stores import dvc
+from cbmflow.stores.layout import EDIT_IMAGES, EDITS
+from cbmflow.stores.workspace import Workspace
 
 FORMAT = 1
 _EMPTY = f"# Every run applies these. Take one back with: cbmflow edit --undo ID\nformat: {FORMAT}\nedits:\n"
@@ -69,7 +70,7 @@ def keep_image(workspace: Workspace, data: bytes) -> None:
     path = workspace.root / EDIT_IMAGES / files.sha256(data)
     files.write(path.with_name(".gitignore"), b"*\n!*.dvc\n!.gitignore\n")
     files.write(path, data)
-    out = {"md5": versions.keep(workspace.root, path), "size": len(data), "hash": "md5", "path": path.name}
+    out = {"md5": dvc.keep(workspace.root, path), "size": len(data), "hash": "md5", "path": path.name}
     files.write(path.with_suffix(".dvc"), render({"outs": [out]}))
 
 

@@ -9,14 +9,15 @@ from typing import Any
 
 from cbmflow import files
 from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.logs import log
-from cbmflow.stores import git, recipes, versions
-from cbmflow.stores.database import Database
+from cbmflow.promotion.status import rivals
+from cbmflow.stores import dvc, git, recipes
+from cbmflow.stores.duckdb import Database
+from cbmflow.stores.layout import PARAMS, SNAPSHOT
+from cbmflow.stores.mlflow.registry import Registry
+from cbmflow.stores.model_versions import ModelVersions
 from cbmflow.stores.promotions import Promotions
-from cbmflow.stores.registry import Registry
-from cbmflow.stores.shelf import Shelf
-from cbmflow.stores.workspace import PARAMS, SNAPSHOT, Workspace
+from cbmflow.stores.workspace import Workspace
 
 _IN_USE = "in-use.json"
 
@@ -53,24 +54,24 @@ def note_in_use(workspace: Workspace, names: Collection[str], encoders: Collecti
 def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
     """Keeps the newest `keep` versions, or all; any with an alias; and the best past champion."""
     promotions = Promotions(workspace, registry)
-    standings = promotions.standings()
-    spared = {*list(standings)[-(keep or len(standings)) :], *promotions.rivals()}
-    kept = [number for number, standing in standings.items() if number in spared or standing.aliases]
-    found = Plan(kept, [number for number in standings if number not in kept])
+    statuses = promotions.statuses()
+    spared = {*list(statuses)[-(keep or len(statuses)) :], *rivals(statuses)}
+    kept = [number for number, status in statuses.items() if number in spared or status.aliases]
+    found = Plan(kept, [number for number in statuses if number not in kept])
 
     promotions.remember()
     written = recipes.read_all(workspace)
-    names = {number: standing.name for number, standing in standings.items()}
+    names = {number: status.name for number, status in statuses.items()}
     dropped = {names[number] for number in found.dropped}
     # A recipe from another registry counts as kept.
     needed = [recipe for name, recipe in written.items() if name not in dropped]
-    with versions.project(workspace.root) as repo:
+    with dvc.project(workspace.root) as repo:
         unneeded = [written[name] for name in dropped & written.keys()]
         found.add("images and concept sets in DVC's cache", _objects(workspace, repo, unneeded, written, needed))
         images = {
             Path(name).name
             for recipe in needed
-            for name in versions.folder_contents(repo.cache.local, recipe.outs[SNAPSHOT])
+            for name in dvc.folder_contents(repo.cache.local, recipe.outs[SNAPSHOT])
         }
     reports = [workspace.root / "reports" / workspace.report_name(registry.is_own, names[n]) for n in found.dropped]
     reports += [path for n in found.dropped if registry.is_own for path in workspace.root.glob(f"reports/audit-v{n}-*")]
@@ -85,7 +86,7 @@ def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
         # Changed settings may name an encoder that an unfinished run has begun to use.
         settled = in_use and in_use["params"] == files.file_sha256(workspace.root / PARAMS)
         known = settled and written.keys() <= set(names.values())
-        encoders = _encoders(Shelf(workspace, registry), kept, in_use["encoders"]) if in_use and known else None
+        encoders = _encoders(ModelVersions(workspace, registry), kept, in_use["encoders"]) if in_use and known else None
         count, size = Database(workspace).unneeded(images, encoders)
         found.heaps.append(Heap("embeddings", count, size))
         found.embeddings = (images, encoders) if count else None
@@ -93,7 +94,7 @@ def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
 
 
 def free(workspace: Workspace, found: Plan) -> None:
-    with versions.project(workspace.root) as repo, repo.lock:
+    with dvc.project(workspace.root) as repo, repo.lock:
         for path in found.paths:
             files.remove(path)
     if found.embeddings:  # last, as it takes room for a moment
@@ -120,7 +121,7 @@ def _objects(
     # As text, since DVC refuses a whole history for one invalid file in it.
     committed = set(re.findall(r"md5: (\w+(?:\.dir)?)", git.past_changes(workspace.root, "*.dvc", "*dvc.lock")))
     used |= committed - {md5 for recipe in written.values() for md5 in recipe.outs.values()}
-    manifests = {versions.folder_contents(cache, md5).get(workspace.snapshot.manifest.name) for md5 in ours}
+    manifests = {dvc.folder_contents(cache, md5).get(workspace.snapshot.manifest.name) for md5 in ours}
     gone = recipes.objects(cache, {md5 for recipe in unneeded for md5 in recipe.outs.values()})
     gone -= recipes.objects(cache, used) | ours | manifests
     return [path for md5 in sorted(gone) if (path := Path(cache.oid_to_path(md5))).exists()]
@@ -135,9 +136,9 @@ def _stale(workspace: Workspace, in_use: set[str], note: Path) -> Iterator[Path]
                 yield path
 
 
-def _encoders(shelf: Shelf, kept: list[int], latest: list[str]) -> set[str] | None:
-    lineages = [shelf.record(number)[0].get("lineage") for number in kept]
+def _encoders(versions: ModelVersions, kept: list[int], latest: list[str]) -> set[str] | None:
+    lineages = [versions.audit_record(number).lineage for number in kept]
     if not all(lineages):  # an audit of format 1 does not name them
         return None
-    specs = [EncoderSpec(**lineage[role]) for lineage in lineages if lineage for role in ("backbone", "teacher")]
+    specs = [spec for lineage in lineages if lineage for spec in (lineage.backbone, lineage.teacher)]
     return {*latest, *(each.fingerprint for spec in specs for each in (spec, replace(spec, precision="fp32")))}

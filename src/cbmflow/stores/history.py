@@ -5,12 +5,13 @@ from dataclasses import dataclass, field
 from datetime import datetime
 from typing import Any
 
-from cbmflow.audit.gate import Ruling
-from cbmflow.edits import Editing
+from cbmflow.edits import EditCommand
+from cbmflow.promotion.gate import Ruling
+from cbmflow.promotion.status import CHAMPION, OutsideMove, Promotion, VersionStatus, outside_moves
 from cbmflow.stores.missing import MissingVersions
+from cbmflow.stores.mlflow.registry import Registry
+from cbmflow.stores.mlflow.tags import read_statuses
 from cbmflow.stores.recipes import Recipe
-from cbmflow.stores.registry import CHAMPION, Registry
-from cbmflow.stores.standings import OutsideMove, Promotion, Standing, outside_moves, read_standings
 from cbmflow.stores.workspace import Workspace
 
 
@@ -27,33 +28,33 @@ class HistoryRow:
     concept_version: str | None = None
     gate: Ruling | None = None
     promotions: list[Promotion] = field(default_factory=list)
-    edit: Editing | None = None
+    edit: EditCommand | None = None
 
 
-def history(workspace: Workspace, registry: Registry) -> list[HistoryRow]:
+def history(workspace: Workspace) -> list[HistoryRow]:
     """Oldest first."""
-    standings = read_standings(registry)
-    missing = MissingVersions(workspace, registry, standings).of_this_registry().values()
-    moves = list(outside_moves(standings, [recipe.standing for recipe in missing if recipe.standing]))
+    statuses = read_statuses(registry := Registry.of(workspace))
+    missing = MissingVersions(workspace, registry, statuses).of_this_registry().values()
+    moves = list(outside_moves(statuses, [recipe.standing for recipe in missing if recipe.standing]))
     rows = [_missing(recipe) for recipe in missing]
-    rows += [_registered(standing, registry.metrics(number), moves) for number, standing in standings.items()]
+    rows += [_registered(status, registry.metrics(number), moves) for number, status in statuses.items()]
     return sorted(rows, key=lambda row: row.version)
 
 
-def _recorded(standing: Standing | None) -> dict[str, Any]:
+def _recorded(status: VersionStatus | None) -> dict[str, Any]:
     names = "created", "data_version", "concept_version", "gate", "promotions", "edit"
-    return {name: getattr(standing, name) for name in names} if standing else {}
+    return {name: getattr(status, name) for name in names} if status else {}
 
 
-def _registered(standing: Standing, metrics: dict[str, float], moves: list[OutsideMove]) -> HistoryRow:
+def _registered(status: VersionStatus, metrics: dict[str, float], moves: list[OutsideMove]) -> HistoryRow:
     return HistoryRow(
-        version=standing.version,
+        version=status.version,
         in_registry=True,
-        aliases=standing.aliases,
+        aliases=status.aliases,
         accuracy=metrics.get("accuracy"),
         images=sum(int(metrics.get(f"images_{split}", 0)) for split in ("train", "val", "test")),
-        outside_changes=list(_moves_of(standing.version, moves)),
-        **_recorded(standing),
+        outside_changes=list(_moves_of(status.version, moves)),
+        **_recorded(status),
     )
 
 

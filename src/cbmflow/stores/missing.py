@@ -1,21 +1,25 @@
 """The versions that versions/ records and the registry lacks: after a loss or a deletion, or in a clone."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
+from typing import Any
 
-from cbmflow.audit.gate import Check
-from cbmflow.stores import recipes
+from cbmflow.params import flatten
+from cbmflow.promotion.gate import GateCheck
+from cbmflow.promotion.model_version import model_settings
+from cbmflow.promotion.status import CHAMPION, VersionStatus
+from cbmflow.stores import migrations, recipes
+from cbmflow.stores.layout import RAW_CONCEPTS, RECIPES, SNAPSHOT
+from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.recipes import Recipe
-from cbmflow.stores.registry import CHAMPION, Registry
-from cbmflow.stores.standings import Standing
-from cbmflow.stores.workspace import RECIPES, Workspace
+from cbmflow.stores.workspace import Workspace
 
 _KIND = "missing_versions"
 
 
 class MissingVersions:
-    def __init__(self, workspace: Workspace, registry: Registry, standings: dict[int, Standing]) -> None:
-        self._workspace, self._registry, self._standings = workspace, registry, standings
-        present = {standing.name for standing in standings.values()}
+    def __init__(self, workspace: Workspace, registry: Registry, statuses: dict[int, VersionStatus]) -> None:
+        self._workspace, self._registry, self._statuses = workspace, registry, statuses
+        present = {status.name for status in statuses.values()}
         self.recipes = {
             name: recipe
             for name, recipe in recipes.read_all(workspace).items()
@@ -37,32 +41,41 @@ class MissingVersions:
 
     def unaccepted(self) -> dict[str, Recipe]:
         """Those that no promotion in this registry has gone on without."""
-        accepted = {name for s in self._standings.values() if s.has_served for p in s.promotions for name in p.without}
+        accepted = {name for s in self._statuses.values() if s.has_served for p in s.promotions for name in p.without}
         return {
             name: recipe
             for name, recipe in self.recipes.items()
             if name not in accepted and not _only_waited_for_a_backup(recipe)
         }
 
-    def rolled_back(self, model_id: str) -> int | None:
+    def rolled_back_with_weights(self, model_id: str) -> int | None:
         return next((r.version for r in self.recipes.values() if r.rolled_back and r.model_id == model_id), None)
 
-    def checks(self, model_id: str) -> Iterator[Check]:
+    def rolled_back_with_basis(self, tags: Mapping[str, str], params: Mapping[str, Any]) -> int | None:
+        """One that was made from the data and the pool that these `tags` name, with these settings."""
+        for recipe in (recipe for recipe in self.recipes.values() if recipe.rolled_back):
+            settings = model_settings(dict(flatten(migrations.recorded_settings(recipe.params))))
+            theirs = recipe.outs[SNAPSHOT], recipe.outs[RAW_CONCEPTS], settings
+            if theirs == (tags["data_version"], tags["raw_concept_version"], model_settings(params)):
+                return recipe.version
+        return None
+
+    def checks(self, model_id: str) -> Iterator[GateCheck]:
         """A model is held, unless it is the former champion itself and this registry has never had one."""
         if not (lost := list(self.unaccepted().values())):
             return
         champions = _champions(lost)
-        is_fresh = not any(standing.has_served for standing in self._standings.values())
+        is_fresh = not any(status.has_served for status in self._statuses.values())
         if is_fresh and {recipe.model_id for recipe in champions} == {model_id}:
             message = f"It has the weights of version {champions[-1].version}, the champion that {RECIPES}/ records."
-            yield Check(kind="restored", result="pass", message=message)
+            yield GateCheck(kind="restored", result="pass", message=message)
             return
-        yield Check(kind=_KIND, result="hold", message=self.advice())
+        yield GateCheck(kind=_KIND, result="hold", message=self.advice())
         for recipe in reversed(lost):
             ruling = recipe.standing.gate if recipe.standing and not recipe.standing.has_served else None
             if recipe.model_id == model_id and ruling and ruling.outcome == "rejected":
                 message = f"It has the weights of version {recipe.version}, which the gate rejected."
-                yield Check(kind="rejected_before", result="fail", message=message)
+                yield GateCheck(kind="rejected_before", result="fail", message=message)
                 return
 
     def advice(self) -> str:
@@ -98,7 +111,7 @@ def _champions(lost: list[Recipe]) -> list[Recipe]:
 
 def _only_waited_for_a_backup(recipe: Recipe) -> bool:
     """Putting the backup in place removes such a version, and that is no new loss."""
-    standing = recipe.standing
-    if not standing or not standing.gate or standing.has_served:
+    status = recipe.standing
+    if not status or not status.gate or status.has_served:
         return False
-    return any(check.kind == _KIND for check in standing.gate.checks)
+    return any(check.kind == _KIND for check in status.gate.checks)

@@ -12,10 +12,12 @@ from cbmflow import files
 from cbmflow.edits import Edit
 from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.params import RegistryParams, parse
-from cbmflow.stores import edit_log, versions
-from cbmflow.stores.registry import Registry
-from cbmflow.stores.standings import Standing, read_standings, rolled_back
-from cbmflow.stores.workspace import EDIT_IMAGES, EDITS, PARAMS, RECIPES, SNAPSHOT, Frozen, Workspace
+from cbmflow.promotion.status import VersionStatus, rolled_back
+from cbmflow.stores import dvc, edit_log
+from cbmflow.stores.layout import EDIT_IMAGES, EDITS, PARAMS, RECIPES, SNAPSHOT
+from cbmflow.stores.mlflow.registry import Registry
+from cbmflow.stores.mlflow.tags import read_statuses
+from cbmflow.stores.workspace import EncoderChoice, Workspace
 
 FORMAT = 3
 
@@ -32,9 +34,9 @@ class Recipe(_Format):
     outs: dict[str, str]
     """DVC's hash of the snapshot, the ledger and each concept set, and of each image that an edit was made on."""
     params: dict[str, Any]
-    encoders: dict[str, Frozen]
+    encoders: dict[str, EncoderChoice]
     edits: list[Edit] = []
-    standing: Standing | None = None
+    standing: VersionStatus | None = None
     """As the registry last had it. Formats 1 and 2 have none of this."""
     rolled_back: bool = False
     outside_registry: bool | None = None
@@ -45,7 +47,7 @@ class Recipe(_Format):
 
 
 @dataclass(frozen=True)
-class Pushed:
+class PushResult:
     versions: list[str]
     incomplete: list[str]
     """Those whose files neither DVC's cache nor the remote has all of."""
@@ -54,20 +56,20 @@ class Pushed:
 
 def write_all(workspace: Workspace, registry: Registry) -> None:
     """Write the file of each registered version, with its standing as it is now."""
-    standings, recipes = read_standings(registry), read_all(workspace)
-    withdrawn, taken = rolled_back(standings), registry.aliases().keys()
+    statuses, recipes = read_statuses(registry), read_all(workspace)
+    withdrawn, taken = rolled_back(statuses), registry.aliases().keys()
     changed = {}
     for name, recipe in recipes.items():  # a version that the registry lacks gives up an alias that another now has
         if (old := recipe.standing) and recipe.registry_name == registry.name and taken & old.aliases:
             left = [alias for alias in old.aliases if alias not in taken]
             changed[name] = recipe.model_copy(update={"standing": replace(old, aliases=left)})
-    for standing in standings.values():
-        if found := recipes.get(standing.name) or _from_registry(workspace, registry, standing):
-            changed[standing.name] = found.model_copy(
+    for status in statuses.values():
+        if found := recipes.get(status.name) or _from_registry(workspace, registry, status):
+            changed[status.name] = found.model_copy(
                 update={
                     "format": FORMAT,
-                    "standing": standing,
-                    "rolled_back": standing in withdrawn,
+                    "standing": status,
+                    "rolled_back": status in withdrawn,
                     "outside_registry": bool(registry.external),
                 }
             )
@@ -75,23 +77,23 @@ def write_all(workspace: Workspace, registry: Registry) -> None:
         files.write(workspace.root / RECIPES / f"{name}.json", files.json_bytes(recipe))
 
 
-def _from_registry(workspace: Workspace, registry: Registry, standing: Standing) -> Recipe | None:
+def _from_registry(workspace: Workspace, registry: Registry, status: VersionStatus) -> Recipe | None:
     # A shared registry may hold versions that were made elsewhere.
-    if not versions.cached_files(workspace.root, standing.data_version or ""):
+    if not dvc.cached_files(workspace.root, status.data_version or ""):
         return None
-    with registry.attached(standing.version, ["dvc.lock", PARAMS, EDITS]) as attached:
+    with registry.attached(status.version, ["dvc.lock", PARAMS, EDITS]) as attached:
         if not all((attached / name).exists() for name in ("dvc.lock", PARAMS)):
             return None
-        edits, tags = edit_log.read(attached), registry.tags(standing.version)
+        edits, tags = edit_log.read(attached), registry.tags(status.version)
         images = edit_log.images(workspace, edits).values()
         return Recipe(
             format=FORMAT,
-            version=standing.version,
+            version=status.version,
             model_id=tags["model_id"],
             code_version=tags["code_version"],
-            accuracy=registry.metrics(standing.version)["accuracy"],
-            outs=versions.locked_stage((attached / "dvc.lock").read_bytes())["outs"]
-            | {f"{EDIT_IMAGES}/{image.name}": versions.md5_of(image.read_bytes()) for image in images},
+            accuracy=registry.metrics(status.version)["accuracy"],
+            outs=dvc.locked_stage((attached / "dvc.lock").read_bytes())["outs"]
+            | {f"{EDIT_IMAGES}/{image.name}": dvc.md5_of(image.read_bytes()) for image in images},
             params=parse((attached / PARAMS).read_bytes()),
             encoders=workspace.encoders(),
             edits=edits,
@@ -123,7 +125,7 @@ def find(workspace: Workspace, reference: str) -> Recipe:
 
 def objects(cache: Any, outs: Iterable[str]) -> set[str]:
     """These hashes, with those of the files in any folder among them."""
-    return {md5 for out in outs for md5 in (out, *versions.folder_contents(cache, out).values())}
+    return {md5 for out in outs for md5 in (out, *dvc.folder_contents(cache, out).values())}
 
 
 def _infos(hashes: Iterable[str]) -> list[Any]:
@@ -138,12 +140,12 @@ def _remote(repo: Any, name: str | None, needed: str) -> Any:
     return repo.cloud.get_remote_odb(name)
 
 
-def push(workspace: Workspace, remote: str | None) -> Pushed:
+def push(workspace: Workspace, remote: str | None) -> PushResult:
     """Upload what every version needs, whether or not a git commit names it."""
     recipes = read_all(workspace)
     if not recipes:
         raise UserError(f"{workspace.root / RECIPES} has no version yet. The next cbmflow run writes it.")
-    with versions.project(workspace.root) as repo, repo.lock:
+    with dvc.project(workspace.root) as repo, repo.lock:
         cache, target = repo.cache.local, _remote(repo, remote, "There is nowhere to push to")
         needs = {name: objects(cache, recipe.outs.values()) for name, recipe in recipes.items()}
         wanted = set().union(*needs.values())
@@ -153,12 +155,12 @@ def push(workspace: Workspace, remote: str | None) -> Pushed:
         absent = {md5 for md5 in wanted if not cache.exists(md5)}
         lost = absent - set(target.oids_exist(absent)) if absent else set()
     whole = [name for name in recipes if not needs[name] & lost]
-    return Pushed(whole, [name for name in recipes if name not in whole], len(result.transferred))
+    return PushResult(whole, [name for name in recipes if name not in whole], len(result.transferred))
 
 
 def restore(workspace: Workspace, recipe: Recipe, remote: str | None, into: Workspace) -> None:
     """Make a new workspace with a version's data and concepts, fetching what DVC's cache lacks."""
-    with versions.project(workspace.root) as repo, repo.lock:
+    with dvc.project(workspace.root) as repo, repo.lock:
         cache, outs = repo.cache.local, recipe.outs.values()
         for _ in range(2):  # a folder's list of files has to come before the files
             if absent := [md5 for md5 in objects(cache, outs) if not cache.exists(md5)]:
@@ -171,7 +173,7 @@ def restore(workspace: Workspace, recipe: Recipe, remote: str | None, into: Work
         into.create()
         for key, frozen in recipe.encoders.items():
             into.freeze(key, frozen)
-        inner = versions.folder_contents(cache, recipe.outs[SNAPSHOT])
+        inner = dvc.folder_contents(cache, recipe.outs[SNAPSHOT])
         places = {name: md5 for name, md5 in recipe.outs.items() if name != SNAPSHOT}
         for name, md5 in (places | {f"{SNAPSHOT}/{name}": md5 for name, md5 in inner.items()}).items():
             if not (path := Path(into.root, name).resolve()).is_relative_to(into.root):

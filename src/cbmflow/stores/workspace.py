@@ -15,28 +15,16 @@ from cbmflow import files
 from cbmflow.data.addresses import is_url
 from cbmflow.data.names import read_names
 from cbmflow.data.snapshot import Snapshot
-from cbmflow.data.unpacked import Origin, Unpacked
+from cbmflow.data.unpacked import Origin, UnpackedArchive
 from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.logs import log
 from cbmflow.params import DataParams, ParamsFile
-from cbmflow.stores import git
+from cbmflow.stores import dvc, git
 from cbmflow.stores.addresses import Addresses
+from cbmflow.stores.layout import DVC_CONFIG, EDIT_IMAGES, EDITS, MARKER, METRICS, PARAMS, RECIPES, SNAPSHOT, VERSIONED
 
 FORMAT = 1
 
-MARKER = "cbmflow.json"
-PARAMS = "params.yaml"
-SNAPSHOT = "snapshot"
-LEDGER = "ledger.json"
-RAW_CONCEPTS = "concepts/raw.json"
-FILTERED_CONCEPTS = "concepts/filtered.json"
-METRICS = "metrics.json"
-RECIPES = "versions"
-EDITS = "edits.yaml"
-EDIT_IMAGES = "edit-images"
-VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
-"""What DVC keeps."""
-DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"
 _COMMITTED = (
     MARKER,
     PARAMS,
@@ -52,7 +40,7 @@ _COMMITTED = (
 _RECIPE_FILES = f"{RECIPES}/v[0-9]*-*.json"
 
 
-class Frozen(BaseModel):
+class EncoderChoice(BaseModel):
     """How this workspace runs one encoder, for good: a change would have every image embedded again."""
 
     model: str
@@ -91,6 +79,10 @@ class Workspace:
         """Anything in here may be deleted, and is rebuilt."""
         return self.private / "cache"
 
+    def cached_file(self, digest: str, name: str) -> Path:
+        """Where the cache keeps the content with that digest."""
+        return self.cache / "files" / f"{digest[:16]}-{name}"
+
     @property
     def results(self) -> Path:
         """What Prefect keeps of each step."""
@@ -128,6 +120,10 @@ class Workspace:
         if self.exists and self.addresses.hide(self.params_file().tree):
             self.save(self.params_file())
 
+    def settings_digest(self) -> str:
+        paths = (self.root / name for name in (PARAMS, "dvc.yaml", EDITS))
+        return files.digest([files.file_sha256(path) for path in paths if path.exists()])
+
     def recipes(self) -> list[Path]:
         return sorted(self.root.glob(_RECIPE_FILES))
 
@@ -157,8 +153,16 @@ class Workspace:
     def origin_of(self, setting: str, key: str = "data.path") -> Origin:
         return self.addresses.whole(setting, key) if is_url(setting) else self.path_of(setting)
 
-    def unpacked(self, purpose: Literal["training", "audit"]) -> Unpacked:
-        return Unpacked(self.cache / f"{purpose}-archive")
+    def unpacked(self, purpose: Literal["training", "audit"]) -> UnpackedArchive:
+        return UnpackedArchive(self.cache / f"{purpose}-archive")
+
+    @contextmanager
+    def incoming(self) -> Iterator[Snapshot]:
+        """A place for copies of the images of one audit. They go with the block."""
+        try:
+            yield Snapshot(self.cache / "incoming")
+        finally:
+            files.remove(self.cache / "incoming")
 
     def class_names(self, params: DataParams) -> dict[str, str]:
         return read_names(self.path_of(params.names)) if params.names else {}
@@ -186,15 +190,13 @@ class Workspace:
 
     def create(self) -> None:
         """Make whatever is missing of the workspace but its params.yaml."""
-        from cbmflow.stores import versions
-
         if not self.exists:
             self._claim()
         with self.setting_up():
             if not self.exists:  # another command may have come first
                 files.write(self.root / MARKER, files.json_bytes({"format": FORMAT, "commits": not self._has_git()}))
             self._set_up_git()
-            versions.init(self.root)
+            dvc.init(self.root)
 
     @contextmanager
     def setting_up(self) -> Iterator[None]:
@@ -213,7 +215,9 @@ class Workspace:
         text = ignore.read_bytes() if ignore.exists() else b""
         if lines := [line for name in VERSIONED if (line := f"/{name}".encode()) not in text.splitlines()]:
             with ignore.open("ab") as file:
-                file.write(b"\n".join([b""] * (text[-1:] not in (b"", b"\n")) + lines) + b"\n")
+                if text and not text.endswith(b"\n"):
+                    file.write(b"\n")
+                file.write(b"\n".join(lines) + b"\n")
 
     def _has_git(self) -> bool:
         return (self.root / ".git").exists() or git.covers(self.root)
@@ -236,18 +240,17 @@ class Workspace:
         try:
             marker = dict(json.loads((self.root / MARKER).read_bytes()))
             if marker.get("format") == FORMAT:
-                marker["encoders"] = {key: Frozen(**entry) for key, entry in dict(marker.get("encoders", {})).items()}
+                marker["encoders"] = {
+                    key: EncoderChoice(**entry) for key, entry in dict(marker.get("encoders", {})).items()
+                }
         except (ValueError, TypeError):
             raise UserError(f"{self.root / MARKER} is damaged. Restore it with: git checkout -- {MARKER}") from None
         return marker
 
-    def encoders(self) -> dict[str, Frozen]:
+    def encoders(self) -> dict[str, EncoderChoice]:
         return dict(self._marker()["encoders"])
 
-    def frozen(self, key: str) -> Frozen | None:
-        return self.encoders().get(key)
-
-    def freeze(self, key: str, entry: Frozen) -> None:
+    def freeze(self, key: str, entry: EncoderChoice) -> None:
         marker = self._marker()
         marker["encoders"][key] = entry
         files.write(self.root / MARKER, files.json_bytes(marker))

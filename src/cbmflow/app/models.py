@@ -1,0 +1,110 @@
+"""Use a trained model: predict, explain and serve."""
+
+from __future__ import annotations
+
+import tempfile
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from cbmflow import files
+from cbmflow.data.decode import UnreadableImage, decode
+from cbmflow.data.listing import printable
+from cbmflow.data.walking import walk
+from cbmflow.errors import UserError
+from cbmflow.logs import log
+from cbmflow.stores.workspace import Workspace, as_model_folder
+
+if TYPE_CHECKING:
+    from PIL import Image
+
+    from cbmflow.method.bottleneck import Decision
+    from cbmflow.model_folder import ModelFolder
+    from cbmflow.serving import Current
+
+
+@contextmanager
+def opened_model(workspace: Workspace, reference: str) -> Iterator[tuple[ModelFolder, str]]:
+    """The version, alias or folder, and what to call it. Its backbone can be loaded for as long as the block lasts."""
+    from cbmflow.model_folder import ModelFolder
+
+    if path := as_model_folder(reference):
+        yield ModelFolder.read(path), str(path)
+        return
+    from cbmflow.stores.mlflow.registry import Registry
+
+    registry = Registry.of(workspace)
+    with registry.download(version := registry.resolve(reference)) as path:
+        yield ModelFolder.read(path), f"{registry.name}, version {version}"
+
+
+def predict(
+    workspace: Workspace, paths: Sequence[Path], model: str, top: int | None
+) -> tuple[list[str], list[Decision]]:
+    """The name of each readable image among those files and folders, and its decision."""
+    for path in paths:
+        if not path.is_dir():
+            decode(path, least_side=1)  # a file that was asked for by name is never passed over
+    from cbmflow.model import model_in
+
+    with opened_model(workspace, model) as (folder, _):
+        loaded, names = model_in(folder), []
+
+    def images() -> Iterator[Image.Image]:
+        for file in (file for path in paths for file in (walk(path) if path.is_dir() else [path])):
+            try:
+                image = loaded.encoder.open(file)
+            except UnreadableImage as error:
+                log.warning("Skipped %s: %s", printable(str(file)), error.reason)
+                continue
+            names.append(printable(str(file)))
+            yield image
+
+    if not (decisions := loaded.decide(images(), top)):
+        raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
+    return names, decisions
+
+
+def explain(
+    workspace: Workspace, image: Path, overrides: dict[str, float], model: str, photos: bool
+) -> tuple[Decision, dict[str, Any], Path]:
+    """The decision, its case as JSON, and the page that shows it."""
+    decode(image, least_side=1)  # refused before any model is loaded
+    params = workspace.params_file().params()
+
+    from cbmflow.audit.cases import explain_case, intervention
+    from cbmflow.audit.checks.performance import rules
+    from cbmflow.model import ConceptModel, model_in
+    from cbmflow.report.pages import case_page
+
+    with opened_model(workspace, model) as (folder, name):
+        loaded = model_in(folder)
+    changed = ConceptModel(loaded.encoder, loaded.bottleneck.overridden(overrides))
+    case = explain_case(changed, folder.groups or [], image, params.audit.lime_samples, params.seed)
+    made = intervention(loaded, changed.bottleneck.overrides, case.view) if overrides else None
+    data = {"path": printable(str(image)), "truth": None, **case.data, "intervention": made}
+    weights = files.as_json(rules(loaded.bottleneck, [""], [""], np.zeros(1)))
+    page = case_page(data, weights, (case.view, case.segments), name, params.audit.photos and photos)
+    reports = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
+    files.write(report := reports / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html", page)
+    return case.decision, data, report
+
+
+@contextmanager
+def served(workspace: Workspace, model: str) -> Iterator[Current]:
+    from cbmflow.model import model_in
+    from cbmflow.model_folder import ModelFolder
+
+    if folder := as_model_folder(model):
+        loaded = model_in(ModelFolder.read(folder))
+        loaded.encoder.expect_single_images()
+        yield lambda: (None, loaded)
+        return
+    from cbmflow.stores.alias_watcher import AliasWatcher
+    from cbmflow.stores.mlflow.registry import Registry
+
+    with (watcher := AliasWatcher(Registry.of(workspace), model)).following():
+        yield watcher.current

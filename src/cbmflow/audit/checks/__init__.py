@@ -1,0 +1,1 @@
+"""One module a check. docs/extending.md adds one."""

@@ -1,0 +1,196 @@
+"""Pictures that lie in more than one split, or under more than one label."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator, Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import numpy as np
+import torch
+
+from cbmflow.audit.checks.base import CheckResult, DataCheck
+from cbmflow.audit.evidence import DataEvidence
+from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.data.dataset import Item
+from cbmflow.data.decode import decode
+from cbmflow.data.details import Details
+from cbmflow.data.groups import group_copies
+from cbmflow.data.ledger import Ledger
+from cbmflow.data.likeness import THUMBNAIL_FROM, Signatures, signature
+from cbmflow.data.listing import SPLITS
+from cbmflow.matrices import Matrix, spans
+from cbmflow.method.algebra import product, read
+
+_LEAST_COSINE = 0.96
+_CLOSER_THAN_USUAL = 0.2
+_NEIGHBOURS = 8
+_FRAMES_OF_A_VIEW = 3
+_CRITICAL_SHARE = 0.05
+_NOTABLE_SHARE = 0.01
+
+
+@dataclass(frozen=True)
+class Pair:
+    image: Item
+    other: Item
+    likeness: Literal["exact", "copy", "near"]
+    """The same bytes; the same picture, saved again or resized; or all but the same to the backbone."""
+
+
+@dataclass(frozen=True)
+class CopySearch:
+    leaks: list[Pair]
+    """One for each held-out image that an earlier split, in `other`, has too."""
+    clashes: list[Pair]
+    """One for each picture with several labels."""
+    exact: bool = False
+    """Whether only equal files were looked for."""
+
+
+def _pair(image: Item, other: Item) -> Pair:
+    return Pair(image, other, "exact" if image.sha256 == other.sha256 else "copy")
+
+
+def _nearest(features: Matrix, rows: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """For each of `rows`, the nearest few of `among`, nearest first, and the cosines to them, less the mean."""
+    cpu, centre = torch.device("cpu"), torch.tensor(features[among[:: -(-len(among) // 4096)]].mean(axis=0))
+
+    def unit(numbers: np.ndarray) -> torch.Tensor:
+        return torch.nn.functional.normalize(read(features, numbers, cpu) - centre)
+
+    cosines = torch.full((len(rows), _NEIGHBOURS), -1.0)
+    places = torch.zeros(cosines.shape, dtype=torch.int64)
+    for some in spans(len(rows), 4096):
+        queries = unit(rows[some])
+        for block in spans(len(among), 4096):
+            best = product(queries, unit(among[block]).T).topk(min(_NEIGHBOURS, block.stop - block.start))
+            cosines[some], kept = torch.cat([cosines[some], best.values], dim=1).topk(_NEIGHBOURS)
+            places[some] = torch.cat([places[some], best.indices + block.start], dim=1).gather(1, kept)
+    return among[places.numpy()], cosines.numpy()
+
+
+def _are_frames(signatures: Sequence[bytes], cosines: np.ndarray) -> bool:
+    """Whether the first image is near the rest, at those `cosines`, only because one fixed camera took them."""
+    shared, patterned = Signatures(signatures).backdrops(0, np.arange(1, len(signatures)))
+    if not shared[0] or shared.sum() < _FRAMES_OF_A_VIEW:
+        return False
+    # Unrelated photos may share a plain backdrop. Among those, a duplicate is much nearer than the others.
+    return patterned.sum() >= _FRAMES_OF_A_VIEW or 1 - cosines[0] > _CLOSER_THAN_USUAL * (1 - cosines[shared][-1])
+
+
+def _near_duplicates(
+    items: Sequence[Item],
+    features: Matrix,
+    rows: np.ndarray,
+    among: np.ndarray,
+    group_of: Mapping[str, str],
+    signatures: Mapping[str, bytes] | None,
+) -> Iterator[tuple[int, Item]]:
+    nearest, cosines = _nearest(features, rows, among)
+    # Where all the images are much alike, a near duplicate has to be nearer still.
+    least = max(_LEAST_COSINE, 1 - _CLOSER_THAN_USUAL * (1 - np.median(cosines[:, 1])))
+    for n in np.flatnonzero(cosines[:, 0] >= least):
+        others = [items[other] for other in nearest[n, : len(among)]]
+        groups = [group_of[other.sha256] for other in others]
+        distinct = sorted(set(map(groups.index, groups)))
+        images = [items[rows[n]], *(others[k] for k in distinct)]
+        if not (signatures and _are_frames([signatures[image.sha256] for image in images], cosines[n, distinct])):
+            yield int(rows[n]), others[0]
+
+
+def check_copies(
+    items: Sequence[Item],
+    features: Matrix,
+    held_out: Sequence[str],
+    group_of: Mapping[str, str] | None = None,
+    signatures: Mapping[str, bytes] | None = None,
+    exact: bool = False,
+) -> CopySearch:
+    """Look for each image of the splits in `held_out` in the splits before it. `features` has a row for each item.
+
+    `group_of` takes the place of the items' own groups, and `signatures` tell a fixed camera's frames from near
+    duplicates: both are by content hash. With `exact`, near duplicates are not looked for.
+    """
+    group_of = group_of or {item.sha256: item.group for item in items}
+    groups: dict[str, list[Item]] = defaultdict(list)
+    for item in items:
+        groups[group_of[item.sha256]].append(item)
+    ranks, leaks = np.array([SPLITS.index(item.split) for item in items]), []
+    for rank in map(SPLITS.index, held_out):
+        rows, earlier = np.flatnonzero(ranks == rank), np.flatnonzero(ranks < rank)
+        if not len(earlier):
+            continue
+        near = {} if exact else dict(_near_duplicates(items, features, rows, earlier, group_of, signatures))
+        for row in rows.tolist():
+            image = items[row]
+            if copies := [copy for copy in groups[group_of[image.sha256]] if SPLITS.index(copy.split) < rank]:
+                leaks.append(_pair(image, next((copy for copy in copies if copy.sha256 == image.sha256), copies[0])))
+            elif row in near:
+                leaks.append(Pair(image, near[row], "near"))
+    clashes = []
+    for copies in groups.values():
+        labelled = list({item.label: item for item in copies if item.label}.values())
+        if len(labelled) > 1 and ("val" in held_out or any(item.split in held_out for item in copies)):
+            clashes.append(_pair(*labelled[:2]))
+    return CopySearch(leaks, clashes, exact)
+
+
+def findings(check: CopySearch, labelled: int | None, audited: int, new: bool) -> Iterator[Finding]:
+    """Of the `audited` images, which are `new` ones or the test split, accuracy is measured on the `labelled`."""
+    if leaks := sorted(check.leaks, key=lambda pair: pair.likeness == "near"):
+        scored = sum(pair.image.split == "test" and bool(pair.image.label or not labelled) for pair in leaks)
+        share = scored / (labelled or audited)
+        classes = [label for label, _ in Counter(pair.image.label or pair.other.label for pair in leaks).most_common()]
+        slight = leaks[0].likeness == "near" and share < _NOTABLE_SHARE
+        where = "the images that trained and tuned the model" if new else "another split"
+        message = (
+            f"{counted(len(leaks), 'picture has', 'pictures have')} a duplicate or near duplicate in {where}, among "
+            f"those of {quoted(classes)}. One pair is {leaks[0].image.path} and {leaks[0].other.path}."
+        )
+        if scored:
+            message += (
+                f" This concerns {scored} of the {labelled or audited} images tested ({share:.1%}), so the model may "
+                "look better than it is."
+            )
+        yield Finding(
+            "split_leak",
+            "critical" if share >= _CRITICAL_SHARE else "info" if slight else "warning",
+            message,
+            "Audit images that the model has not seen." if new else "Remove one picture of each pair, and train again.",
+            classes,
+        )
+    if check.clashes:
+        first = check.clashes[0]
+        yield Finding(
+            "label_error",
+            "warning",
+            f"{counted(len(check.clashes), 'picture has', 'pictures have')} more than one label, such as "
+            f"{first.image.path} and {first.other.path}.",
+            "Remove the copy whose label is wrong.",
+            sorted({item.label for pair in check.clashes for item in (pair.image, pair.other)}),
+        )
+
+
+class CopyCheck(DataCheck):
+    def run(self, evidence: DataEvidence) -> CheckResult:
+        """The images are grouped again, as the manifest may be that of a model trained under another setting."""
+        items = [item for split in SPLITS for item in evidence.dataset.split(split)]
+        signatures = {sha256: entry.signature for sha256, entry in Ledger.read(evidence.ledger_file).entries.items()}
+        signatures = {
+            item.sha256: signatures.get(item.sha256)
+            or signature(decode(evidence.image_file(item.sha256), THUMBNAIL_FROM))
+            for item in items
+        }
+        details, exact = Details(evidence.cache, evidence.image_file), evidence.exact_copies
+        group_of = group_copies(signatures, Ledger(), details, similar=not exact)[0]
+        features = evidence.embeddings(evidence.backbone, items) if evidence.new else evidence.features
+        found = check_copies(
+            items, features, ["test"] if evidence.new else ["test", "val"], group_of, signatures, exact
+        )
+        labelled = int(evidence.known.sum())
+        result = CheckResult(findings(found, labelled, len(evidence.test), evidence.new), data={"copies": found})
+        if evidence.new and not evidence.dataset.split("train"):
+            result.not_checked = [
+                "Whether the model was trained on any of these images: its training data is not at hand."
+            ]
+        return result

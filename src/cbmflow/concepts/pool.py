@@ -1,0 +1,85 @@
+"""The pool of concepts that the sources propose, before any filter. It is stored as concepts/raw.json."""
+
+from collections import defaultdict
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from typing import Literal
+
+from pydantic import BaseModel, Field
+
+from cbmflow.concepts.llm.questions import Reply
+from cbmflow.concepts.names import words
+from cbmflow.errors import UserError
+
+PINNED = "pinned"
+
+
+@dataclass(frozen=True)
+class Concept:
+    concept: str
+    sources: list[str]
+    """``file``, ``conceptnet``, ``added``, ``pinned``, or the kinds of question that it answered."""
+    classes: list[str] = field(default_factory=list)
+    """The classes that it was proposed for."""
+
+
+@dataclass(frozen=True)
+class Drop:
+    filter: str
+    score: float
+    threshold: float
+    like: str | None = None
+    """The class or concept that it is too like."""
+
+
+Drops = dict[str, Drop]
+
+
+class Answer(BaseModel):
+    key: str
+    question: str
+    reply: Reply
+
+
+class Pool(BaseModel):
+    format: Literal[1] = 1
+    source: str
+    concepts: list[Concept]
+    answers: list[Answer] = []
+    open_questions: int = 0
+    dropped: Drops = Field(default={}, exclude_if=lambda drops: not drops)
+    """The concepts of a second round that were tried, and not kept."""
+
+    def without(self, dropped: Drops) -> "Pool":
+        return self.model_copy(update={"dropped": self.dropped | dropped})
+
+    def with_added(self, added: Sequence[Concept]) -> "Pool":
+        dropped = {name: drop for name, drop in self.dropped.items() if all(name != new.concept for new in added)}
+        return self.model_copy(update={"concepts": merged([*self.concepts, *added]), "dropped": dropped})
+
+
+def joined(pools: Sequence[Pool], classes: Sequence[str]) -> Pool:
+    source = ", ".join(pool.source for pool in pools)
+    if not (concepts := merged((concept for pool in pools for concept in pool.concepts), classes)):
+        raise UserError(
+            f"{source} has nothing on any class, such as '{classes[0]}'. Name the classes in plain English, or add "
+            "concepts.file or concepts.with_llm."
+        )
+    answers = [answer for pool in pools for answer in pool.answers]
+    return Pool(source=source, concepts=concepts, answers=answers, open_questions=sum(p.open_questions for p in pools))
+
+
+def merged(concepts: Iterable[Concept], classes: Sequence[str] = ()) -> list[Concept]:
+    """One entry for each text. A class is renamed to the one of `classes` that has the same words."""
+    labels = {words(label).casefold(): label for label in classes}
+    alike = defaultdict(list)
+    for concept in concepts:
+        alike[concept.concept].append(concept)
+    return [
+        Concept(
+            text,
+            sorted({source for concept in alike[text] for source in concept.sources}),
+            sorted({k if k in classes else labels.get(words(k).casefold(), k) for c in alike[text] for k in c.classes}),
+        )
+        for text in sorted(alike)
+    ]

@@ -1,0 +1,1 @@
+"""One module a kind of data. docs/extending.md adds one."""

@@ -1,0 +1,34 @@
+"""The files in a folder, without hidden ones and system clutter."""
+
+from collections.abc import Iterator
+from pathlib import Path
+
+from cbmflow.errors import UserError
+
+_CLUTTER = {"thumbs.db", "ehthumbs.db", "desktop.ini", "__macosx", "@eadir", "icon\r"}
+IMAGE_SUFFIXES = {
+    *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
+    *(".heic", ".heif", ".hif", ".ppm", ".pgm"),
+}
+
+
+def is_clutter(name: str) -> bool:
+    return name.startswith(".") or name.lower() in _CLUTTER
+
+
+def children(folder: Path) -> list[Path]:
+    try:
+        return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
+    except OSError as error:
+        raise UserError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
+
+
+def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+    """Every file under `folder`, in order, without hidden files and system clutter. Links are followed, loops not."""
+    if folder.resolve() in above:
+        return
+    for child in children(folder):
+        if child.is_dir():
+            yield from walk(child, above | {folder.resolve()})
+        elif child.is_file() or not child.exists():  # a broken link is reported as unreadable
+            yield child

@@ -1,0 +1,1 @@
+"""A person's edits: reading a request, bans, corrections and suggestions."""

@@ -1,0 +1,156 @@
+"""Make the corrections, and say what came of every edit in one model."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from cbmflow.audit.checks.shortcuts import Reliance
+from cbmflow.audit.findings import counted, quoted
+from cbmflow.concepts.filters import FILTERS, Fate
+from cbmflow.editing.bans import NuisanceSample
+from cbmflow.edits import Edit, EditStatus, in_force
+from cbmflow.method import editing
+from cbmflow.method.bottleneck import Bottleneck
+
+_SUGGESTED = 3
+Result = tuple[str, str]
+"""A status, and the detail."""
+
+
+@dataclass(frozen=True)
+class BanEvidence:
+    """What the bans did to a model. `weights` and `removed` are by each ban's key."""
+
+    barred: dict[str, list[str]]
+    removed: dict[str, list[str]]
+    weights: dict[str, np.ndarray]
+    nuisances: list[tuple[NuisanceSample, bool]]
+    """Each with whether it was erased."""
+    before_erasing: Bottleneck
+    features: np.ndarray
+
+    def nuisances_of(self, edit: Edit) -> list[tuple[NuisanceSample, bool]]:
+        return [(sample, erased) for sample, erased in self.nuisances if edit.bans(sample.label, sample.kind)]
+
+
+def apply(
+    edits: Sequence[Edit],
+    model: Bottleneck,
+    fates: Sequence[Fate],
+    images: Mapping[str, np.ndarray],
+    bans: BanEvidence | None,
+) -> list[EditStatus]:
+    """The corrections change `model`. `images` has the features of their images, by content hash."""
+    fate_of, corrections = {fate.concept: fate for fate in fates}, in_force(edits, "correct")
+    results: dict[int, Result] = {}
+    for edit in corrections:
+        barred = bans.barred if bans else {}
+        results[edit.id] = _correct(edit, model, images.get(str(edit.sha256)), fate_of.get(edit.concept), barred)
+    for edit in corrections:
+        status, detail = results[edit.id]
+        if status != "stale" and (now := model.decide(images[str(edit.sha256)])[0].label) != edit.label:
+            results[edit.id] = "stale", f"After a later correction, the model calls the image '{now}'. {detail}"
+    statuses = []
+    for edit in edits:
+        erased = []
+        if edit.kind in ("add", "pin"):
+            results[edit.id] = _addition(edit, model, fate_of[edit.concept])
+        elif edit.kind == "ban" and bans:
+            results[edit.id] = _ban(edit, bans, model, fate_of.get(edit.concept))
+            erased = [(sample.label, sample.kind) for sample, was_erased in bans.nuisances_of(edit) if was_erased]
+        status, detail = results[edit.id]
+        fields = {"id": edit.id, "what": str(edit), "status": status, "detail": detail, "spent": edit.spent}
+        statuses.append(EditStatus.model_validate(fields | {"erased": erased}))
+    return statuses
+
+
+def _why_dropped(fate: Fate | None) -> str:
+    if not fate:
+        return "It is no longer in the pool of concepts."
+    return f"It is dropped as {FILTERS[str(fate.dropped_by)]}" + (f" ('{fate.like}')." if fate.like else ".")
+
+
+def _addition(edit: Edit, model: Bottleneck, fate: Fate) -> Result:
+    if not fate.kept:
+        hint = "" if fate.dropped_by == "ban" else " A pinned concept passes every filter."
+        return "stale", _why_dropped(fate) + hint
+    users = [model.classes[k] for k in np.flatnonzero(model.head()[0][:, model.concepts.index(edit.concept)])]
+    use = f"It is in the rule of {quoted(users)}" if users else "No class's rule uses it"
+    return "applied", f"{use}. Its agreement with CLIP is {fate.score:.2f}."
+
+
+def _turned(tried: Reliance) -> str:
+    return f"{tried.flipped} of {tried.images} (log-odds {tried.raised:+.1f})"
+
+
+def _nuisance(sample: NuisanceSample, erased: bool, before: Bottleneck, model: Bottleneck) -> str:
+    what = f"a copy of its {sample.kind}" if sample.copied else "made-up text"
+    text = (
+        f"With only names banned, {what} turned other images into '{sample.label}': {_turned(sample.reliance(before))}."
+    )
+    if erased:
+        text += f" With its directions erased from the features too, that is {_turned(sample.reliance(model))}."
+    if not sample.copied:
+        text += " The real watermark has no fixed place to be copied from, so the model may still rely on it."
+    return text
+
+
+def _ban(edit: Edit, bans: BanEvidence, model: Bottleneck, fate: Fate | None) -> Result:
+    if edit.label and edit.label not in model.classes:
+        return "stale", f"The data no longer has the class '{edit.label}'."
+    removed, nuisances, parts = bans.removed[edit.key], bans.nuisances_of(edit), []
+    if not (removed or nuisances or edit.erase):
+        if edit.shortcuts:
+            return "unneeded", "No concept has that name, and the audit finds no such shortcut in this data."
+        return "unneeded" if fate else "stale", f"{_why_dropped(fate)} No kept concept stands in for it."
+    if edit.concept in removed:
+        parts.append("It is out of that class's rule." if edit.label else "It is removed.")
+    if others := [name for name in removed if name != edit.concept]:
+        parts.append(f"Removed as {counted(len(others), 'stand-in', 'stand-ins')}: {quoted(others)}.")
+    parts += [_nuisance(sample, erased, bans.before_erasing, model) for sample, erased in nuisances]
+    if not nuisances:
+        coef = model.head()[0]
+        used = (coef[[model.classes.index(edit.label)]] if edit.label else coef).any(axis=0)
+        share = editing.carried(model.transform(bans.features)[:, used], bans.features @ bans.weights[edit.key])
+        where = "in that rule" if edit.label else "in use"
+        parts.append(f"Together, the concepts {where} predict {share:.0%} of its variance.")
+    return "applied", " ".join(parts)
+
+
+def _correct(
+    edit: Edit, model: Bottleneck, features: np.ndarray | None, fate: Fate | None, barred: dict[str, list[str]]
+) -> Result:
+    """Changes `model`, if the correction can be made."""
+    if edit.label not in model.classes:
+        return "stale", f"The data no longer has the class '{edit.label}'."
+    if features is None:
+        return "stale", "Its image is missing from edit-images. Fetch it with: dvc pull"
+    (coef, intercept), z = model.head(), model.transform(features)[0].astype(float)
+    logits, label = coef @ z + intercept, model.classes.index(edit.label)
+    predicted = model.classes[logits.argmax()]
+    if predicted == edit.label:
+        return "unneeded", f"The model already calls the image '{edit.label}'."
+    if edit.concept not in model.concepts:
+        return "stale", f"The model lacks '{edit.concept}'. {_why_dropped(fate)}"
+    if banned := [name for name in (edit.label, predicted) if edit.concept in barred.get(name, [])]:
+        return "stale", f"'{edit.concept}' is banned for '{banned[0]}'."
+    concept = model.concepts.index(edit.concept)
+    if abs(z[concept]) < editing.LEAST_ACTIVATION:
+        strongest = [model.concepts[j] for j in np.argsort(-z)[:_SUGGESTED] if z[j] >= editing.LEAST_ACTIVATION]
+        return "stale", (
+            f"'{edit.concept}' is barely active in the image ({z[concept]:+.2f} standard deviations; it takes "
+            f"{editing.LEAST_ACTIVATION}), so its weights would have to change too much."
+            + (f" The most active there: {quoted(strongest)}." if strongest else "")
+        )
+    if (third := editing.third_class(logits, label)) is not None:
+        return "stale", (
+            f"It would lift '{edit.label}' over '{predicted}', but a third class, '{model.classes[third]}', would "
+            "still win, whatever the concept."
+        )
+    made = editing.correction(z, logits, label, concept)
+    model.coef.copy_(model.coef.new_tensor(made.applied(coef)))
+    return "applied", (
+        f"The concept is at {z[concept]:+.2f} in the image. Its weight moves by {made.change:+.2f} for '{edit.label}', "
+        f"and by {-made.change:+.2f} for '{predicted}'."
+    )

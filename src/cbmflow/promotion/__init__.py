@@ -1,0 +1,1 @@
+"""One version beside another: the gate, and what changed."""

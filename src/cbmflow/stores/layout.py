@@ -1,0 +1,15 @@
+"""The names of a workspace's files. docs/workspace.md says what each holds."""
+
+MARKER = "cbmflow.json"
+PARAMS = "params.yaml"
+SNAPSHOT = "snapshot"
+LEDGER = "ledger.json"
+RAW_CONCEPTS = "concepts/raw.json"
+FILTERED_CONCEPTS = "concepts/filtered.json"
+METRICS = "metrics.json"
+RECIPES = "versions"
+EDITS = "edits.yaml"
+EDIT_IMAGES = "edit-images"
+VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
+"""What DVC keeps."""
+DVC_CONFIG = b"[core]\n    analytics = false\n    check_update = false\n"

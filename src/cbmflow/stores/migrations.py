@@ -1,0 +1,42 @@
+"""All that is done about files that an earlier release stored. docs/formats.md lists the formats.
+
+A field that a later format adds needs nothing here: its default in the file's class says what its absence means.
+"""
+
+from typing import Any
+
+from cbmflow import files
+from cbmflow.data.decode import has_thumbnail, was_misread
+from cbmflow.data.snapshot import Snapshot
+from cbmflow.params import parse, render
+from cbmflow.stores import dvc
+from cbmflow.stores.duckdb import Database
+from cbmflow.stores.layout import PARAMS
+from cbmflow.stores.workspace import Workspace
+
+_DECODING_CHANGES = {"colour_profiles": was_misread, "heic_main_images": has_thumbnail}
+"""By its key in the store's `meta`, each change to decoding, with the test for the files that it concerns."""
+
+
+def forget_misread_images(database: Database, snapshot: Snapshot) -> None:
+    """Drop the embeddings that would now differ."""
+    for change, concerns in _DECODING_CHANGES.items():
+        database.forget_once(change, lambda sha256: concerns(snapshot.file(sha256)))  # noqa: B023 - called at once
+
+
+def recorded_settings(tree: dict[str, Any]) -> dict[str, Any]:
+    """A version's settings, with the meaning that they had: an empty class_weight once meant none."""
+    head = tree.get("head", {})
+    return tree | {"head": head | {"class_weight": head.get("class_weight") or "none"}}
+
+
+def without_addresses(workspace: Workspace, lock: bytes) -> bytes:
+    """A dvc.lock without the query of a URL, which its settings once recorded."""
+    tree = parse(lock)
+    settings = tree.get("stages", {}).get(dvc.STAGE, {}).get("params", {}).get(PARAMS, {})
+    return render(tree) if workspace.addresses.hide(settings) else lock
+
+
+def hide_addresses_in_own_lock(workspace: Workspace) -> None:
+    if (lock := workspace.root / dvc.LOCK).exists():
+        files.write(lock, without_addresses(workspace, lock.read_bytes()))

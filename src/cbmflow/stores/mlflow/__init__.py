@@ -1,0 +1,1 @@
+"""MLflow: runs, and the registered versions of the model."""
