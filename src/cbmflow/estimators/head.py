@@ -3,6 +3,7 @@
 import math
 import warnings
 from collections.abc import Iterator, Mapping
+from numbers import Real
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -33,7 +34,9 @@ class SparseHead(ClassifierMixin, BaseEstimator):
     with a free intercept. Columns are not scaled, so standardise them first.
 
     Args:
-        nec: non-zero weights per class, on average. Ignored if the penalty `lam` is given.
+        nec: non-zero weights per class, on average; or ``"auto"``, the fewest that do about as well as any on the
+            validation rows. Ignored if the penalty `lam` is given.
+        positive: allow no weight below zero.
         refit: choose the weights by pruning and swaps (with `lam`, take its own), and fit them with only an L2
             penalty. If false, the result is the elastic net's.
         class_weight: ``"balanced"``, or a positive weight for each class. ``"auto"``, the pipeline's default, weights
@@ -45,6 +48,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         objective_, gap_, converged_: of the last solve, whose optimum is at most `gap_` below `objective_`.
         nec_, lam_, ridge_: the NEC reached, where the path ended, and the last solve's L2 penalty.
         curve_: the ``.nec`` and ``.accuracy`` of the models passed on the way.
+        loss_: the log loss to expect on other rows, by which ``nec="auto"`` chooses.
         n_iter_: passes over the rows, in all.
     Example:
         >>> X = np.random.default_rng(0).normal(size=(60, 3))
@@ -55,8 +59,9 @@ class SparseHead(ClassifierMixin, BaseEstimator):
 
     def __init__(
         self,
-        nec: float = 10,
+        nec: float | Literal["auto"] = 10,
         *,
+        positive: bool = False,
         lam: float | None = None,
         alpha: float = 0.99,
         refit: bool = True,
@@ -67,6 +72,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         device: str | None = None,
     ) -> None:
         self.nec = nec
+        self.positive = positive
         self.lam = lam
         self.alpha = alpha
         self.refit = refit
@@ -84,7 +90,9 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         """
         by_nec = self.lam is None
         rules = {
-            "nec must be above 0": not by_nec or (self.nec is not None and 0 < self.nec < math.inf),
+            "nec must be above 0, or 'auto'": not by_nec
+            or self.nec == "auto"
+            or (isinstance(self.nec, Real) and 0 < float(self.nec) < math.inf),
             "lam must be above 0": self.lam is None or 0 < self.lam < math.inf,
             "alpha must be at most 1, and above 0 unless lam is given": 0 < self.alpha <= 1
             or (self.alpha == 0 and not by_nec),
@@ -102,6 +110,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         validation: tuple[Any, Any] | None = None,
         layer: ConceptLayer | None = None,
         barred: np.ndarray | None = None,
+        prices: np.ndarray | None = None,
     ) -> Self:
         """Args:
             X, y: rows (N, M) and their labels. `X` may be a memory map, and is read in blocks.
@@ -109,12 +118,15 @@ class SparseHead(ClassifierMixin, BaseEstimator):
                 tenth of the rows aside until its last solve, and the elastic net's curve is of training accuracy.
             layer: with one, the rows are backbone features, and the head is fitted to the layer's activations.
             barred: (K, M), marks weights that must stay zero.
+            prices: (M,), a further L1 penalty on each column, for a `positive` head.
         Returns: the fitted head.
         Example:
             >>> net = cbmflow.SparseHead(lam=0.1, refit=False).fit(X[:40], y[:40], validation=(X[40:], y[40:]))
             >>> assert net.converged_
         """
         self.check_settings()
+        if prices is not None and not self.positive:
+            raise ValueError("prices need positive=True.")
         rows = as_matrix(X, "X")
         self.classes_, labels = np.unique(as_labels(y, rows.shape[0]), return_inverse=True)
         if len(self.classes_) < 2:
@@ -128,9 +140,9 @@ class SparseHead(ClassifierMixin, BaseEstimator):
             centre, varies = layer.centre, abs(layer.weight).sum(axis=1) > 0
 
         def examples(matrix: Matrix, numbers: np.ndarray) -> LabelledRows:
-            return LabelledRows(matrix, numbers, weights, centre, layer.weight if layer else None, device)
+            return LabelledRows(matrix, numbers, weights, centre, layer.weight if layer else None, device, prices)
 
-        carved = self.refit and validation is None
+        carved = (self.refit or (self.nec == "auto" and self.lam is None)) and validation is None
         if carved:
             fitting, held_out = (examples(Subset(rows, some), labels[some]) for some in hold_out(labels, self.seed))
         else:
@@ -140,9 +152,10 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         usable = torch.tensor(varies, device=device).expand(len(weights), -1)
         if barred is not None:
             usable = usable & ~torch.tensor(barred, dtype=torch.bool, device=device)
-        search = HeadSearch(Solver(fitting), usable, held_out, self.alpha, tol, self.max_iter)
+        search = HeadSearch(Solver(fitting), usable, held_out, self.alpha, tol, self.max_iter, self.positive)
         solution = self._search(search)
         self.lam_, self.curve_, self.n_iter_ = search.lam, search.curve, fitting.passes
+        self.loss_ = search.expected_loss(solution)
         if carved:
             del search, fitting, held_out
             whole = examples(rows, labels)
@@ -166,7 +179,10 @@ class SparseHead(ClassifierMixin, BaseEstimator):
 
     def _search(self, search: HeadSearch) -> Solution:
         if self.lam is None:
-            budget = math.floor(self.nec * len(self.classes_) + 1e-9)
+            if self.nec == "auto":
+                budget = search.enough_weights(self.refit)
+            else:
+                budget = math.floor(self.nec * len(self.classes_) + 1e-9)
             return search.refitted(budget) if self.refit else search.plain(budget)
         solution = search.at_lambda(self.lam)
         if not self.refit:

@@ -1,8 +1,8 @@
-"""The sparse head at a requested lambda or NEC."""
+"""The sparse head at a requested lambda or NEC, or at the least NEC that does about as well as any."""
 
 import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
 import torch
 
@@ -24,6 +24,10 @@ _RIDGE_RATIO = 3.0
 _ROUGH_TOL = 0.1
 _ROUGH_PASSES = 12
 _REFIT_PASSES = 5
+MOST_AUTO_NEC = 30
+_STEADYING_ROWS = 50
+_LOSS_FACTOR = 1.02
+_LOSS_SLACK = 0.02
 
 
 @dataclass(frozen=True)
@@ -42,22 +46,31 @@ class HeadSearch:
     alpha: float
     tol: float
     max_passes: int
+    positive: bool = False
     lam: float = 0.0
     """Where the elastic-net path ended."""
-    _accuracy: dict[int, float] = field(default_factory=dict)
+    _widest: Solution | None = None
+    _scores: dict[int, tuple[float, float]] = field(default_factory=dict)
+    """By the count of weights, the expected loss and the held-out accuracy."""
 
     @property
     def curve(self) -> list[CurvePoint]:
-        return [CurvePoint(size / len(self.usable), accuracy) for size, accuracy in sorted(self._accuracy.items())]
+        return [CurvePoint(size / len(self.usable), accuracy) for size, (_, accuracy) in sorted(self._scores.items())]
+
+    def expected_loss(self, solution: Solution) -> float:
+        """The held-out log loss. Few rows give it too much luck, so then the training loss steadies it."""
+        trust = self.held_out.count / (self.held_out.count + _STEADYING_ROWS)
+        trained = solution.point.loss - float((solution.theta @ self.solver.examples.prices).sum())
+        return trust * self.held_out.score(solution.theta)[0] + (1 - trust) * trained
 
     def note(self, solution: Solution) -> Solution:
-        self._accuracy[solution.size] = self.held_out.score(solution.theta)[1]
+        self._scores[solution.size] = self.expected_loss(solution), self.held_out.score(solution.theta)[1]
         return solution
 
     def at_lambda(self, lam: float, start: Point | None = None, rough: bool = False) -> Solution:
         self.lam = lam
         effort = (_ROUGH_TOL, min(_ROUGH_PASSES, self.max_passes)) if rough else (self.tol, self.max_passes)
-        penalty = Penalty(lam * self.alpha, lam * (1 - self.alpha), self.usable)
+        penalty = Penalty(lam * self.alpha, lam * (1 - self.alpha), self.usable, self.positive)
         return self.solver.solve(penalty, start or self.solver.empty, *effort)
 
     def _path(self) -> Iterator[Solution]:
@@ -92,33 +105,61 @@ class HeadSearch:
         return self.note(under)
 
     def refitted(self, budget: int) -> Solution:
-        """Exactly `budget` weights, or all the usable ones, with no L1 penalty to shrink them.
+        """Exactly `budget` weights, or all that can be used, with no L1 penalty to shrink them.
 
         The path proposes more than that. They are pruned in steps, each followed by a refit. Then weights are added
         and pruned again for as long as that lowers the objective.
         """
-        most = int(self.usable.sum())
-        budget = min(budget, most)
-        wanted = min(budget + max(budget // 2, _SPARE * len(self.usable)), (budget + most) // 2)
+        budget = min(budget, int(self.usable.sum()))
+        current = self._prune(self._fill(self._proposal(budget), budget), budget, noted=True)
+        current = self._swap(self._fill(self._refit(current, current.penalty.allowed), budget), budget)
+        best = self.finish(self.choose_ridge(current.penalty.allowed, current.point, current.penalty.l2))
+        if best.size < int(best.penalty.allowed.sum()):  # another ridge has taken a positive weight to zero
+            best = self.finish(self._fill(self._refit(best, best.support), budget))
+        self._prune(best, len(self.usable), noted=True, share=2 * _PRUNED_A_STEP)
+        return best
+
+    def enough_weights(self, refit: bool) -> int:
+        """The fewest that do about as well as any number up to MOST_AUTO_NEC a class.
+
+        That is judged by log loss, which a small split measures more steadily than accuracy.
+        """
+        least, most = len(self.usable), MOST_AUTO_NEC * len(self.usable)
+        if refit:
+            self._prune(self.note(self._proposal(min(most, int(self.usable.sum())))), least, noted=True)
+        else:
+            for solution in map(self.note, self._path()):
+                if solution.size > most:
+                    break
+        losses = {max(size, least): loss for size, (loss, _) in sorted(self._scores.items()) if size <= most}
+        enough = _LOSS_FACTOR * min(losses.values()) + _LOSS_SLACK
+        return min(size for size, loss in losses.items() if loss <= enough)
+
+    def _proposal(self, budget: int) -> Solution:
+        """Positive weights need no path, as most of them stay at zero anyway."""
+        if self.positive:
+            self._widest = self._widest or self._refit(self.choose_ridge(self.usable, self.solver.empty), self.usable)
+            return self._widest
+        wanted = min(budget + max(budget // 2, _SPARE * len(self.usable)), (budget + int(self.usable.sum())) // 2)
         for proposal in self._path():
             if proposal.size >= wanted:
                 break
-        current = self.choose_ridge(proposal.support, proposal.point)
-        # Where a few weights separate the classes, the path ends short.
-        while (size := int(current.penalty.allowed.sum())) < budget:
-            current = self._refit(current, selection.grow(self.solver, current, self.usable, budget - size))
-        current = self._prune(current, budget, noted=True)
-        current = self._swap(self._refit(current, current.penalty.allowed), budget)
-        best = self.finish(self.choose_ridge(current.penalty.allowed, current.point, current.penalty.l2))
-        self._prune(best, len(self.usable), noted=True, share=2 * _PRUNED_A_STEP)
-        return best
+        return self.choose_ridge(proposal.support, proposal.point)
 
     def finish(self, rough: Solution) -> Solution:
         return self.note(self.solver.solve(rough.penalty, rough.point, self.tol, self.max_passes))
 
     def _refit(self, at: Solution, support: torch.Tensor, start: Point | None = None) -> Solution:
-        penalty = Penalty(0, at.penalty.l2, support)
-        return self.solver.solve(penalty, start or at.point, self.tol, min(_REFIT_PASSES, self.max_passes))
+        penalty = replace(at.penalty, allowed=support)
+        solution = self.solver.solve(penalty, start or at.point, self.tol, min(_REFIT_PASSES, self.max_passes))
+        return replace(solution, penalty=replace(penalty, allowed=solution.support)) if self.positive else solution
+
+    def _fill(self, at: Solution, budget: int) -> Solution:
+        """Where a few weights separate the classes, the path ends short. Of positive weights, too few may help."""
+        before = -1
+        while before < (size := int(at.penalty.allowed.sum())) < budget:
+            at, before = self._refit(at, selection.grow(self.solver, at, self.usable, budget - size)), size
+        return at
 
     def _prune(self, at: Solution, budget: int, noted: bool = False, share: float = _PRUNED_A_STEP) -> Solution:
         while (size := int(at.penalty.allowed.sum())) > budget:
@@ -133,7 +174,7 @@ class HeadSearch:
         for _ in range(_SWAP_ROUNDS if count else 0):
             trial = self._prune(self._refit(best, selection.grow(self.solver, best, self.usable, count)), budget)
             gain = 1 - trial.objective / best.objective
-            if gain > 0:
+            if gain > 0 and trial.size >= best.size:
                 best = trial
             if gain < _LEAST_SWAP_GAIN:
                 break
@@ -144,7 +185,8 @@ class HeadSearch:
         count = self.solver.examples.count
 
         def fit(l2: float, point: Point) -> tuple[float, Solution]:
-            solution = self.solver.solve(Penalty(0, l2, support), point, self.tol, min(_ROUGH_PASSES, self.max_passes))
+            penalty = Penalty(0, l2, support, self.positive)
+            solution = self.solver.solve(penalty, point, self.tol, min(_ROUGH_PASSES, self.max_passes))
             return self.held_out.score(solution.theta)[0], solution
 
         least, best = fit(ridge or min(1, 5 / count), start)

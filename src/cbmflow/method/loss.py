@@ -33,6 +33,8 @@ class LabelledRows:
     A model is `theta`, float64 and (K, M + 1): the weights, then the intercept. The columns are held in memory if they
     fit in RESIDENT_BYTES. Otherwise each pass reads the features again, and multiplies them by ``theta @ projection``,
     so that the columns are never formed.
+
+    `evaluate` adds each weight times its column's entry in `prices`. On positive weights, that is an L1 penalty.
     """
 
     def __init__(
@@ -43,12 +45,14 @@ class LabelledRows:
         centre: np.ndarray,
         projection: np.ndarray | None,
         device: torch.device,
+        prices: np.ndarray | None = None,
     ) -> None:
         self.count, self.classes = len(labels), len(class_weights)
         self.columns = features.shape[1] if projection is None else len(projection)
         self.device = device
         self.dtype = torch.float64 if self.count * self.classes * self.columns < _DOUBLE_BELOW else torch.float32
         self.passes = 0
+        self.prices = torch.tensor(np.pad(np.zeros(self.columns) if prices is None else prices, (0, 1)), device=device)
         self._features = features
         self._centre = torch.tensor(centre, device=device)
         self.labels = torch.tensor(labels, dtype=torch.int64, device=device)
@@ -114,7 +118,9 @@ class LabelledRows:
             residual = log_p.clamp_(min=_LEAST_LOG).exp_()
             residual.scatter_(1, labels, residual.gather(1, labels) - 1).mul_(weights[:, None])
             gradient = gradient + product(residual.T, x).double()
-        return Point(theta, float(loss), self._from_blocks(gradient), surprise)
+        return Point(
+            theta, float(loss + (theta @ self.prices).sum()), self._from_blocks(gradient) + self.prices, surprise
+        )
 
     def score(self, theta: torch.Tensor) -> tuple[float, float]:
         """Weighted log loss and accuracy."""

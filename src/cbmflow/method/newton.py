@@ -27,11 +27,17 @@ class Quadratic:
     the blocks alone would take such steps for steep. `curvature` is (K, S + R, S + R): after each class's own columns
     come R that all share, and H charges a step only for what is left after the best common shift along those.
 
-    Inside, each variable is scaled to unit curvature.
+    Where `floored` is set, w + d stays at zero or above. Inside, each variable is scaled to unit curvature.
     """
 
     def __init__(
-        self, curvature: torch.Tensor, free: torch.Tensor, l1: torch.Tensor, l2: torch.Tensor, damping: float
+        self,
+        curvature: torch.Tensor,
+        free: torch.Tensor,
+        floored: torch.Tensor,
+        l1: torch.Tensor,
+        l2: torch.Tensor,
+        damping: float,
     ) -> None:
         size = free.shape[1]
         blocks = restrict(curvature[:, :size, :size] + torch.diag_embed(l2 + 1e-14), free)
@@ -41,8 +47,9 @@ class Quadratic:
         root = torch.linalg.cholesky(shared / _SHIFT_SHARE + (damping * shared.trace() + 1e-14) * _identity(shared))
         cross = (curvature[:, :size, size:] * (free / self.scale)[:, :, None]).flatten(0, 1)
         self.shifts = torch.linalg.solve_triangular(root.T, cross, upper=True, left=False)
-        self.free, self.l1 = free, l1 / self.scale
-        self.sparse = bool(l1.any())
+        self.free, self.sparse = free, bool(l1.any() or floored.any())
+        limit = l1 / self.scale / _ADMM_WEIGHT
+        self.dual_bounds = torch.where(floored, -torch.inf, -limit), limit
         shifted = self.blocks + _ADMM_WEIGHT * self.sparse * _identity(blocks)
         self.inverse = torch.cholesky_inverse(torch.linalg.cholesky(shifted))
         spread = (self.inverse @ self.shifts.view(*free.shape, -1)).flatten(0, 1)
@@ -64,12 +71,11 @@ class Quadratic:
         w, g = weights * self.scale, gradient * self.free / self.scale
         if not self.sparse:
             return (w - self._unbend(g)) / self.scale
-        limit = self.l1 / _ADMM_WEIGHT
-        z, dual = w, (-g / _ADMM_WEIGHT).clamp(-limit, limit)
+        z, dual = w, (-g / _ADMM_WEIGHT).clamp(*self.dual_bounds)
         for _ in range(_ADMM_STEPS):
             x = w + self._unbend(_ADMM_WEIGHT * (z - w - dual) - g)
             relaxed = z + 1.7 * (x - z) + dual
-            dual = relaxed.clamp(-limit, limit)
+            dual = relaxed.clamp(*self.dual_bounds)
             z = relaxed - dual
         return z / self.scale
 

@@ -36,6 +36,8 @@ def prune(solver: Solver, at: Solution, count: int) -> tuple[torch.Tensor, torch
 
     To second order, removing a weight w costs w**2 over its diagonal entry in the inverse of its class's Hessian. The
     inverse is updated after each removal, so that of two concepts that stand in for each other only one goes.
+
+    With positive weights, a class keeps its last while others have more. Without it, nothing would explain its answers.
     """
     index, free = pack(at.penalty.allowed)
     inverses = torch.cholesky_inverse(torch.linalg.cholesky(_hessians(solver, at, index, free)))
@@ -48,10 +50,13 @@ def prune(solver: Solver, at: Solution, count: int) -> tuple[torch.Tensor, torch
             going = (step < quota) & cost.isfinite()
             _eliminate(inverse, w, pivots, going)
             left &= ~(torch.nn.functional.one_hot(pivots, left.shape[1]).bool() & going[:, None])
-            costs.append(cost)
+            costs.append(torch.where(going, cost, torch.inf))
         return w, left, torch.stack(costs, dim=1)
 
-    w, left, _ = remove(_least(remove(at.penalty.allowed.sum(1).clamp(max=count))[2], count))
+    spare = at.penalty.allowed.sum(1)
+    if at.penalty.positive and (spare - 1).clamp(min=0).sum() >= count:
+        spare = (spare - 1).clamp(min=0)
+    w, left, _ = remove(_least(remove(spare.clamp(max=count))[2], count))
     support = torch.zeros_like(at.theta, dtype=torch.bool).scatter_(1, index, left)[:, :-1]
     return at.theta.scatter(1, index, w * (left | (index == solver.examples.columns))), support
 
@@ -63,7 +68,10 @@ def grow(solver: Solver, at: Solution, usable: torch.Tensor, count: int) -> torc
     """
     support = at.penalty.allowed
     outside = usable & ~support
-    pull = torch.where(outside, at.point.gradient[:, :-1].abs(), -1)
+    pull = at.penalty.pull(at.point.gradient[:, :-1])
+    if at.penalty.positive:
+        outside &= pull > 0
+    pull = torch.where(outside, pull, -1)
     wanted = max(_CANDIDATES, 2 * -(-count // len(support)))
     candidates = torch.zeros_like(support).scatter_(1, pull.topk(min(wanted, pull.shape[1])).indices, True) & outside
     index, free = pack(support | candidates)

@@ -15,11 +15,24 @@ _STALE_BELOW = 0.9
 
 @dataclass(frozen=True)
 class Penalty:
-    """``l1 * |W|_1 + l2 / 2 * |W|^2``, with the weights outside `allowed` (K, M) held at zero."""
+    """``l1 * |W|_1 + l2 / 2 * |W|^2``, with the weights outside `allowed` (K, M) held at zero.
+
+    With `positive`, no weight may be below zero.
+    """
 
     l1: float
     l2: float
     allowed: torch.Tensor
+    positive: bool = False
+
+    def pull(self, gradient: torch.Tensor) -> torch.Tensor:
+        """How strongly the loss draws each weight from zero, in a direction that it may go."""
+        return (-gradient).clamp(min=0) if self.positive else gradient.abs()
+
+    def feasible(self, theta: torch.Tensor) -> torch.Tensor:
+        """With zeros for the weights that may not be as they are."""
+        kept = self.allowed & (theta[:, :-1] > 0) if self.positive else self.allowed
+        return theta * torch.nn.functional.pad(kept, (0, 1), value=True)
 
     def of(self, theta: torch.Tensor) -> float:
         return float(self.l1 * theta[:, :-1].abs().sum() + self.l2 / 2 * theta[:, :-1].square().sum())
@@ -76,8 +89,8 @@ class Solver:
     def solve(self, penalty: Penalty, start: Point, tol: float, passes: int) -> Solution:
         """Stop at a gap of `tol` times the objective, or after `passes` over the rows. The caller checks which."""
         limit = self.examples.passes + passes
-        if start.theta[:, :-1][~penalty.allowed].any():
-            start = self.examples.evaluate(start.theta * torch.nn.functional.pad(penalty.allowed, (0, 1), value=True))
+        if not torch.equal(theta := penalty.feasible(start.theta), start.theta):
+            start = self.examples.evaluate(theta)
         current, stride = self.judge(start, penalty), 1.0
         while not current.within(tol) and self.examples.passes < limit:
             current, stride = self._round(current, stride, tol, limit)
@@ -92,7 +105,8 @@ class Solver:
         index, free = pack(self._working_set(current))
         weight = (index < examples.columns).double()
         curvature = examples.curvature(current.theta, index, self._axes)
-        model = Quadratic(curvature, free, penalty.l1 * weight, penalty.l2 * weight, self.damping)
+        floored = (weight > 0) & penalty.positive
+        model = Quadratic(curvature, free, floored, penalty.l1 * weight, penalty.l2 * weight, self.damping)
         history: list[tuple[torch.Tensor, torch.Tensor, torch.Tensor]] = []
         for _ in range(_ROUND_STEPS):
             w = current.theta.gather(1, index)
@@ -100,7 +114,7 @@ class Solver:
             history.append((target, target - w, model.bend(target - w)))
             plain = stride < 1 or len(history) == 1
             proposal = w.lerp(target, stride) if plain else extrapolate(*map(torch.stack, zip(*history, strict=True)))
-            if penalty.l1 and not plain:
+            if model.sparse and not plain:
                 proposal = proposal * ((proposal * target > 0) | (weight == 0))
             trial = self.judge(examples.evaluate(current.theta.scatter(1, index, proposal)), penalty)
             if better := trial.objective <= current.objective + torch.finfo(examples.dtype).eps * max(1, opening):
@@ -116,14 +130,14 @@ class Solver:
     def _working_set(self, at: Solution) -> torch.Tensor:
         if not at.penalty.l1:
             return at.penalty.allowed
-        pull = at.point.gradient[:, :-1].abs() * (at.penalty.allowed & ~at.support)
+        pull = at.penalty.pull(at.point.gradient[:, :-1]) * (at.penalty.allowed & ~at.support)
         strongest = torch.zeros_like(at.support).scatter_(1, pull.topk(min(_NEWCOMERS, pull.shape[1])).indices, True)
         return at.support | (strongest & (pull > 0))
 
     def _outgrown(self, at: Solution, index: torch.Tensor, free: torch.Tensor) -> bool:
         """Whether there is now more to gain outside the working set than in it."""
         w, g, l1 = at.theta[:, :-1], at.point.gradient[:, :-1], at.penalty.l1
-        slope = torch.where(w != 0, g + at.penalty.l2 * w + l1 * w.sign(), (g.abs() - l1).clamp(min=0))
+        slope = torch.where(w != 0, g + at.penalty.l2 * w + l1 * w.sign(), (at.penalty.pull(g) - l1).clamp(min=0))
         inside = torch.zeros_like(at.theta, dtype=torch.bool).scatter_(1, index, free)[:, :-1]
         return bool((slope * (at.penalty.allowed & ~inside)).norm() > (slope * inside).norm())
 
@@ -139,10 +153,11 @@ class Solver:
         share = (1 - priors / predicted.clamp(min=1e-300)).max().clamp(min=0)
         constant = (priors - (1 - share) * predicted).clamp(min=0)
         gradient = (1 - share) * at.gradient[:, :-1] + constant[:, None] * sums.sum(0) - share * sums
-        gradient = gradient * penalty.allowed
+        gradient = (gradient + share * self.examples.prices[:-1]) * penalty.allowed
         linear = float(constant @ at.surprise + (gradient * at.theta[:, :-1]).sum())
-        scale = min(1.0, penalty.l1 / max(float(gradient.abs().max()), 1e-300)) if gradient.any() else 1.0
+        pull = penalty.pull(gradient)
+        scale = min(1.0, penalty.l1 / max(float(pull.max()), 1e-300)) if pull.any() else 1.0
         gap = scale * linear + (1 - scale) * at.loss
         if penalty.l2:
-            gap = min(gap, linear + float((gradient.abs() - penalty.l1).clamp(min=0).square().sum()) / (2 * penalty.l2))
+            gap = min(gap, linear + float((pull - penalty.l1).clamp(min=0).square().sum()) / (2 * penalty.l2))
         return max(gap + penalty.of(at.theta), 0.0)
