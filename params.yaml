@@ -16,6 +16,7 @@ concepts:
   conceptnet:
   with_llm: false
   domain:
+  patterns: true
   samples: 2
   second_round: 0
 llm:
@@ -30,22 +31,26 @@ filters:
   presence: auto
   agreement: auto
 backbone:
-  model: open_clip:ViT-B-32/openai
+  model: open_clip:ViT-B-16-SigLIP/webli
   checkpoint:
   layer:
   pool: mean
+  view: auto
   precision: auto
 teacher:
-  model: open_clip:ViT-B-32/openai
+  model: open_clip:ViT-B-16-SigLIP/webli
+  second: auto
   precision: auto
-  template: '{}'
+  template:
+  contrast: true
   min_gain: 0.01
 layer:
   recipe: fast
   steps: 200
   enough_agreement: 0.85
 head:
-  nec: 10
+  rules: sensible
+  nec: auto
   lam:
   alpha: 0.99
   refit: true
@@ -62,6 +67,7 @@ promotion:
   margin: 0.01
   class_drop: 0.3
   relabelled: 0.2
+  evidence_drop: 0.25
   min_images: 30
 schedule:
   cron:

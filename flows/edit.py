@@ -10,8 +10,9 @@ from cbmflow.data.snapshot import ImageFiles
 from cbmflow.editing.request import refuse_idle, updated
 from cbmflow.edits import Act, Edit, EditCommand, Effect, records_of
 from cbmflow.errors import UserError
+from cbmflow.flows.concepts import TrainingInputs
 from cbmflow.flows.evaluate import evaluate_trained
-from cbmflow.flows.fit import TrainingInputs, fit
+from cbmflow.flows.fit import fit
 from cbmflow.flows.release import Candidate, release
 from cbmflow.promotion import changes
 from cbmflow.promotion.model_version import ModelVersion, model_settings
@@ -21,7 +22,7 @@ from cbmflow.runtime.run_state import completed, main_flow
 from cbmflow.stores import edit_log, migrations
 from cbmflow.stores.model_versions import RegisteredVersion
 from cbmflow.tasks import record
-from cbmflow.tasks.encoders import teacher_of
+from cbmflow.tasks.encoders import teacher_of, with_second
 from cbmflow.tasks.ingest import DataVersion
 from cbmflow.tasks.report import write_preview
 
@@ -62,7 +63,7 @@ def edit(
     edit_log.save(workspace, changed)
     migrations.hide_addresses_in_own_lock(workspace)
     evaluation = evaluate_trained(run, training, fitted)
-    in_dvc = record.version_edit(run, lock, training.pool, fitted.filtered, evaluation.metrics)
+    in_dvc = record.version_edit(run, lock, training.pool, fitted.head.filtered, evaluation.metrics)
     command = EditCommand(**dict(act), ids=result.ids, what=result.what, undoes=bool(changed[0].undone))
     released, state = release(run, Candidate(training, edits, fitted, evaluation, in_dvc, command))
     workspace.commit(f"Record model version {released.version}, an edit of version {result.parent}")
@@ -81,5 +82,6 @@ def _inputs_of(run: RunContext, version: RegisteredVersion) -> tuple[TrainingInp
         file.set(key, value)
     run.workspace.addresses.hide(file.tree)
     pool, lock = run.versions.pool_and_lock(version)
-    encoders = version.backbone.plain, teacher_of(run, version.record, version.backbone).plain
-    return TrainingInputs(DataVersion(run, version.dataset), run.save("raw.json", pool), *encoders, file.params()), lock
+    teacher = teacher_of(run, version.record, version.backbone).plain
+    encoders = with_second(run, version.backbone.plain, teacher, file.params())
+    return TrainingInputs(DataVersion(run, version.dataset), run.save("raw.json", pool), encoders, file.params()), lock

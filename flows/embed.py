@@ -4,6 +4,7 @@ from collections.abc import Generator, Sequence
 from contextlib import closing
 from functools import partial
 
+from cbmflow.concepts.evidence import images_wanted
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.logs import log
@@ -17,19 +18,23 @@ from cbmflow.runtime.precision import FIRST_TEACHER_IMAGES
 from cbmflow.runtime.run_state import subflow
 from cbmflow.tasks.baselines import ShortcutScope, embed_prompts
 from cbmflow.tasks.embed import Shard, embed_on_cluster, embed_shard
+from cbmflow.tasks.encoders import watermark_reader
 from cbmflow.tasks.layer import TeacherSample, try_layer
 
 _LEAST_SHARD = 1024
+_WATCHED_A_CLASS = 24
+_MOST_WATCHED = 3000
 _SENT_IMAGES = 256
 _SENT_BYTES = 32 * 2**20
 
 
-def embed(run: RunContext, spec: EncoderSpec, hashes: Sequence[str]) -> None:
-    """Embed what the database lacks."""
+def embed(run: RunContext, spec: EncoderSpec, hashes: Sequence[str], counted: bool = True) -> None:
+    """Embed what the database lacks. If it is `counted`, the run's result says how many images that was."""
     run.encoders_used.add(spec.fingerprint)
     run.database.load_shards()  # those of a run that was cut short
     if missing := run.database.missing(spec.fingerprint, hashes):
         embed_missing(run, spec, missing)
+        run.embedded.update(missing if counted else ())
 
 
 @subflow("cbmflow-embed")
@@ -40,7 +45,6 @@ def embed_missing(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> None
         for shard in shards:
             bar.update(shard.images)
     run.database.load_shards()
-    run.embedded.update(hashes)
 
 
 def _here(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> Generator[Shard, None, None]:
@@ -96,26 +100,30 @@ def sample_for_teacher(
 
 
 def watch_for_shortcuts(
-    run: RunContext, items: list[Item], watched: list[Item], teacher: EncoderSpec, classes: list[str]
+    run: RunContext,
+    items: list[Item],
+    watched: list[Item],
+    backbone: EncoderSpec,
+    teacher: EncoderSpec,
+    classes: list[str],
 ) -> ShortcutScope:
-    """Shortcuts are looked for in `items`. The teacher looks for watermarks in the `watched`."""
-    embed(run, teacher, hashes := [item.sha256 for item in watched])
+    """Shortcuts are looked for in `items`, and watermarks in the `watched`: in their first, if that takes a pass."""
+    watcher = watermark_reader(run, backbone, teacher)
+    if watcher.fingerprint != backbone.fingerprint:
+        watched = watched[: min(max(images_wanted(len(classes)), _WATCHED_A_CLASS * len(classes)), _MOST_WATCHED)]
+    embed(run, watcher, hashes := [item.sha256 for item in watched], counted=False)
     return ShortcutScope(
         items=run.save("items.json", items),
         watched=run.save("images.json", hashes),
-        teacher=teacher.fingerprint,
-        direction=embed_prompts(run, teacher.plain, classes).watermark,
+        teacher=watcher.fingerprint,
+        direction=embed_prompts(run, watcher.plain, classes).watermark,
     )
 
 
 def watch_training_data(
     run: RunContext, dataset: Dataset, backbone: EncoderSpec, teacher: EncoderSpec
 ) -> ShortcutScope:
-    """A teacher other than the backbone sees only a sample, which for the most part it has seen in training."""
-    train, val = dataset.split("train"), dataset.split("val")
-    watched = train + val
-    if teacher.fingerprint != backbone.fingerprint:
-        watched = train[:FIRST_TEACHER_IMAGES] + val[:HELD_OUT_ROWS]
-    return watch_for_shortcuts(
-        run, sorted(train + val, key=lambda item: item.sha256), watched, teacher, dataset.classes
-    )
+    """The images that tested the names are watched first, as they are embedded already."""
+    watched = dataset.evenly("train", len(dataset.images)) + dataset.split("val")
+    items = sorted(watched, key=lambda item: item.sha256)
+    return watch_for_shortcuts(run, items, watched, backbone, teacher, dataset.classes)

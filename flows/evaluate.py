@@ -10,8 +10,9 @@ from cbmflow.audit.evidence import Prediction
 from cbmflow.audit.record import Arrival, Training
 from cbmflow.data.dataset import Dataset
 from cbmflow.encoders.spec import CLASSIFIER
+from cbmflow.flows.concepts import TrainingInputs
 from cbmflow.flows.embed import embed, watch_for_shortcuts, watch_training_data
-from cbmflow.flows.fit import FitResult, TrainingInputs
+from cbmflow.flows.fit import FitResult
 from cbmflow.params import Params
 from cbmflow.progress import progress
 from cbmflow.runtime.artifacts import CachedModel
@@ -39,18 +40,20 @@ class Evaluation:
 
 def evaluate_trained(run: RunContext, training: TrainingInputs, fitted: FitResult) -> Evaluation:
     """Train the classifiers that a new model is compared with, and evaluate it."""
-    params, rows, head = training.params, fitted.rows, fitted.head
+    params, rows, head = training.params, fitted.concepts.rows, fitted.head
     baselines = {"dense": train_probe(run, rows, params.head.class_weight)}
     if params.audit.controls:
-        zero_shot = embed_prompts(run, fitted.teacher.plain, rows.classes).zero_shot
-        words = embed_words(run, fitted.teacher.plain, zero_shot, head.concepts, params.seed)
-        word_layer = train_layer(run, rows.train.images, fitted.sample, words, params.layer, params.seed)
+        zero_shot = embed_prompts(run, fitted.concepts.teacher.plain, rows.classes).zero_shot
+        words = embed_words(
+            run, fitted.concepts.teacher.plain, zero_shot, head.concepts, params.teacher.contrast, params.seed
+        )
+        word_layer = train_layer(run, rows.train.images, fitted.concepts.sample, words, params.layer, params.seed)
         # As many weights as the model was trained to have, however it came by them.
         as_sparse = params.head.model_copy(update={"lam": None, "nec": max(head.nec, 1)})
         for name, columns in (("random", head.concepts), ("sparse", None), ("words", word_layer)):
             baselines[name] = train_control(run, rows, columns, as_sparse, params.seed)
     facts = Training(head.curve, head.converged, fitted.same_decisions)
-    target = AuditTarget(head.model, rows.classes, rows.backbone, fitted.teacher, facts, baselines)
+    target = AuditTarget(head.model, rows.classes, rows.backbone, fitted.concepts.teacher, facts, baselines)
     evaluation = evaluate(run, target, training.data, params)
     return replace(evaluation, metrics=evaluation.metrics | head.diagnostics)
 
@@ -72,7 +75,9 @@ def evaluate(
     if arrival:
         guessed = [item.model_copy(update={"label": row.predicted}) for item, row in zip(test, rows, strict=True)]
         labelled = [item for item in test if item.label]
-        scope = watch_for_shortcuts(run, labelled or guessed, seen_by_teacher, target.teacher, target.classes)
+        scope = watch_for_shortcuts(
+            run, labelled or guessed, seen_by_teacher, target.backbone, target.teacher, target.classes
+        )
     else:
         scope = watch_training_data(run, dataset, target.backbone, target.teacher)
 

@@ -7,8 +7,9 @@ from cbmflow.audit.record import Lineage
 from cbmflow.concepts.pool import Pool
 from cbmflow.edits import Edit, EditCommand, records_of
 from cbmflow.files import digest
+from cbmflow.flows.concepts import TrainingInputs
 from cbmflow.flows.evaluate import Evaluation
-from cbmflow.flows.fit import FitResult, TrainingInputs
+from cbmflow.flows.fit import FitResult
 from cbmflow.params import PromotionParams
 from cbmflow.promotion.gate import Ruling
 from cbmflow.promotion.model_version import ModelVersion
@@ -60,7 +61,7 @@ def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
             run, identity, evaluation.target, evaluation.metrics, pages, in_dvc, tags, params
         ).number
     report_name = run.workspace.report_name(run.registry.is_own, name_of(number, identity))
-    tables = training.data.manifest, candidate.fitted.filtered, evaluation.measured.predictions
+    tables = training.data.manifest, candidate.fitted.head.filtered, evaluation.measured.predictions
     published = record.publish(run, number, report_name, *tables, pages)
 
     before = run.registry.aliases().get(CHAMPION)
@@ -79,7 +80,7 @@ def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
         classes=dataset.classes,
         images=dataset.counts(),
         embedded=sum(item.sha256 in run.embedded for item in dataset.images),
-        teacher_images=len(run.strings(candidate.fitted.sample.train)),
+        teacher_images=len(run.strings(candidate.fitted.concepts.sample.train)),
         report=run.path(published.page),
         example=run.images.file(dataset.split("test")[0].sha256),
         synthetic=dataset.synthetic,
@@ -90,6 +91,7 @@ def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
         findings=audit.findings,
         skipped=dataset.skipped,
         computed=run.computed(),
+        domain=run.read(training.pool, Pool).domain(params.concepts.domain),
     )
     state = webhook.announce(run.promotions, result, is_news)
     run.promotions.remember()

@@ -3,12 +3,14 @@
 from dataclasses import replace
 
 from cbmflow.concepts.sources.llm import LlmSource
-from cbmflow.flows.fit import TrainingInputs, fit
+from cbmflow.flows.concepts import TrainingInputs
+from cbmflow.flows.fit import fit
 from cbmflow.logs import log
 from cbmflow.runtime.artifacts import CachedModel, File
 from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.run_state import subflow
 from cbmflow.tasks import contrast
+from cbmflow.tasks.patterns import with_patterns_of, without_patterns
 
 
 @subflow("cbmflow-second-round")
@@ -16,14 +18,17 @@ def second_round(run: RunContext, training: TrainingInputs) -> TrainingInputs:
     """Edits play no part, so that the pool is the same with them and without."""
 
     def model_from(pool: File) -> CachedModel:
-        return fit(run, replace(training, pool=pool), []).head.model
+        return fit(run, replace(training, pool=with_patterns_of(run, pool, training.pool)), []).head.model
 
     params, first = training.params, fit(run, training, [])
-    rows, before = first.rows, first.head.model
+    rows, before = first.concepts.rows, first.head.model
     confused = contrast.confused_pairs(run, rows, before, params.concepts.second_round)
     if not confused.pairs:
         log.info("No two classes are confused more than once in validation, so there is no second round.")
         return training
-    pool = contrast.ask_contrasts(run, training.pool, confused, LlmSource(params, run.workspace.path_of))
+    pool = contrast.ask_contrasts(
+        run, without_patterns(run, training.pool), confused, LlmSource(params, run.workspace.path_of)
+    )
     pool = contrast.keep_helpful(run, pool, rows, before, model_from(pool), confused)
-    return replace(training, pool=contrast.confirm_helpful(run, pool, rows, before, model_from(pool)))
+    pool = contrast.confirm_helpful(run, pool, rows, before, model_from(pool))
+    return replace(training, pool=with_patterns_of(run, pool, training.pool))

@@ -4,8 +4,9 @@ from dataclasses import replace
 
 from prefect.states import State
 
+from cbmflow.flows.concepts import TrainingInputs
 from cbmflow.flows.evaluate import evaluate_trained
-from cbmflow.flows.fit import TrainingInputs, fit
+from cbmflow.flows.fit import fit
 from cbmflow.flows.release import Candidate, release
 from cbmflow.flows.second_round import second_round
 from cbmflow.runtime.context import RunContext
@@ -25,15 +26,15 @@ def train(run: RunContext, source: Source = "live", checked: Inputs | None = Non
     params, edits = inputs.params, inputs.edits
     record.check_registry(run)
 
-    backbone, teacher = pin_encoders(run, inputs)
+    encoders = pin_encoders(run, inputs)
     data = ingest(run, inputs)
-    training = TrainingInputs(data, propose_concepts(run, inputs), backbone, teacher, params)
+    training = TrainingInputs(data, propose_concepts(run, inputs, data.dataset, encoders.reader), encoders, params)
     if inputs.has_second_round:
         training = second_round(run, training)
 
     fitted = fit(run, training, edits)
     evaluation = evaluate_trained(run, training, fitted)
-    in_dvc = record.version_run(run, inputs, data, training.pool, fitted.filtered, evaluation.metrics)
+    in_dvc = record.version_run(run, inputs, data, fitted.concepts.pool, fitted.head.filtered, evaluation.metrics)
     result, state = release(run, Candidate(training, edits, fitted, evaluation, in_dvc))
 
     record.commit_run(run, inputs, result.version)

@@ -67,10 +67,12 @@ def ban_concepts(
     weights: dict[str, np.ndarray] = {}
     for layer in layers:
         weights |= zip(run.strings(layer.names), run.arrays(layer.weights)["weight"], strict=True)
-    fates = run.read(filtered, FilteredConcepts).concepts
-    fates, barred, removed = bans.ban_names(edits, fates, weights, training_sample(run, rows))
+    retired = np.zeros_like(next(iter(weights.values())))
+    weights = {edit.concept: retired for edit in edits} | weights  # a pattern may have gone with its pictures
+    before = run.read(filtered, FilteredConcepts)
+    fates, barred, removed = bans.ban_names(edits, before.concepts, weights, training_sample(run, rows))
     return NameBans(
-        filtered=run.save("filtered.json", FilteredConcepts(concepts=fates)),
+        filtered=run.save("filtered.json", before.with_fates(fates)),
         barred=barred,
         removed=removed,
         weights=run.save_arrays("banned", **{edit.key: weights[edit.concept].copy() for edit in edits}),
@@ -107,9 +109,9 @@ def erase(
     with lessons_of(run, sample, layer.texts) as lessons, run.labelled(rows, rows.train) as (features, _):
         blind = standardise(weight, features, lessons)
     agreement = dict(zip(run.strings(layer.names), blind.agreement.tolist(), strict=True))
-    fates = run.read(banned.filtered, FilteredConcepts).concepts
-    fates = [replace(fate, score=agreement[fate.concept]) if fate.kept else fate for fate in fates]
+    before = run.read(banned.filtered, FilteredConcepts)
+    fates = [replace(fate, score=agreement[fate.concept]) if fate.kept else fate for fate in before.concepts]
     return Erasure(
         layer=layer.model_copy(update={"weights": run.save_arrays("layer", **asdict(blind))}),
-        filtered=run.save("filtered.json", FilteredConcepts(concepts=fates)),
+        filtered=run.save("filtered.json", before.with_fates(fates)),
     )

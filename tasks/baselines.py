@@ -49,10 +49,9 @@ def embed_prompts(run: RunContext, teacher: EncoderSpec, classes: list[str]) -> 
 
 
 @step("words")
-def embed_words(run: RunContext, teacher: EncoderSpec, zero_shot: File, count: int, seed: int) -> File:
-    return run.save_arrays(
-        "texts", texts=baselines.irrelevant_words(teacher, run.arrays(zero_shot)["coef"], count, seed)
-    )
+def embed_words(run: RunContext, teacher: EncoderSpec, zero_shot: File, count: int, contrast: bool, seed: int) -> File:
+    texts = baselines.irrelevant_words(teacher, run.arrays(zero_shot)["coef"], count, seed)
+    return run.save_arrays("texts", texts=texts - texts.mean(axis=0) if contrast and count > 1 else texts)
 
 
 @step("probe")
@@ -77,4 +76,6 @@ def train_control(
 
 
 def _save(run: RunContext, linear: Linear) -> File:
-    return run.save_arrays("linear", **{name: np.ascontiguousarray(array) for name, array in vars(linear).items()})
+    return run.save_arrays(
+        "linear", **{name: np.ascontiguousarray(array) for name, array in vars(linear).items() if array is not None}
+    )

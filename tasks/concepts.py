@@ -1,9 +1,20 @@
 """Gather the pool of concepts from its sources."""
 
+from contextlib import suppress
+
+from pydantic import ValidationError
+
+from cbmflow.concepts import domain
 from cbmflow.concepts.llm.answers import Answers
-from cbmflow.concepts.pool import PINNED, Concept, Pool, joined
+from cbmflow.concepts.pool import PINNED, Concept, DomainGuess, Pool, joined
 from cbmflow.concepts.sources.base import ConceptSource
+from cbmflow.concepts.sources.llm import LlmSource
+from cbmflow.data.dataset import Dataset
 from cbmflow.edits import Edit, in_force
+from cbmflow.encoders import text
+from cbmflow.encoders.image import embed_a_few
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.logs import log
 from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
@@ -11,11 +22,34 @@ from cbmflow.runtime.inputs import Inputs
 from cbmflow.stores.layout import RAW_CONCEPTS
 
 
-def propose_concepts(run: RunContext, inputs: Inputs) -> File:
+def propose_concepts(run: RunContext, inputs: Inputs, dataset: Dataset, reader: EncoderSpec) -> File:
+    """The patterns and the guess at the domain carry over from the workspace's last pool."""
+    recorded = run.workspace.root / RAW_CONCEPTS
     if not inputs.sources:
-        return run.save("raw.json", (run.workspace.root / RAW_CONCEPTS).read_bytes())
-    pools = [run.read(ask_source(run, source, inputs.classes), Pool) for source in inputs.sources]
-    return run.save("raw.json", joined(pools, inputs.classes))
+        return run.save("raw.json", recorded.read_bytes())
+    earlier, guess = Pool(source="", concepts=[]), None
+    with suppress(FileNotFoundError, ValidationError):
+        earlier = Pool.model_validate_json(recorded.read_bytes())
+    if not inputs.params.concepts.domain:
+        guess = earlier.guess
+        if not guess or guess.classes != dataset.classes:
+            guess = guess_domain(
+                run, reader, [item.sha256 for item in dataset.evenly("train", domain.IMAGES)], dataset.classes
+            )
+        log.info("The images seem to show %s. If not, say what in concepts.domain.", guess.domain or domain.MIXED)
+    for source in inputs.sources:
+        if isinstance(source, LlmSource):
+            source.guessed_domain = guess.domain if guess else None
+    pool = joined(
+        [run.read(ask_source(run, source, inputs.classes), Pool) for source in inputs.sources], inputs.classes
+    )
+    return run.save("raw.json", pool.model_copy(update={"guess": guess, "patterns": earlier.patterns}))
+
+
+@step("domain")
+def guess_domain(run: RunContext, reader: EncoderSpec, hashes: list[str], classes: list[str]) -> DomainGuess:
+    images = text.unit(embed_a_few(reader, [run.images.file(sha256) for sha256 in hashes]))
+    return DomainGuess(domain=domain.likeliest(images, text.clip_embeddings(reader, domain.PROMPTS)), classes=classes)
 
 
 def stored_answers(run: RunContext) -> Answers:

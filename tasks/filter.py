@@ -1,6 +1,5 @@
-"""The five filters. The first three read text, the fourth needs embeddings, the fifth the concept layer."""
+"""The paper's five filters. The first three read text, the fourth needs embeddings, the fifth the concept layer."""
 
-from collections.abc import Mapping
 from typing import Literal
 
 import numpy as np
@@ -19,55 +18,54 @@ from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
 from cbmflow.tasks.layer import TeacherSample
+from cbmflow.tasks.scores import ScoredConcepts
 
 
 class SurvivingConcepts(BaseModel):
     """Those that no filter has dropped so far."""
 
     names: File
-    texts: File
-    """Their teacher embeddings."""
     drops: File
 
 
-def _save(run: RunContext, pool: list[Concept], drops: Drops, texts: Mapping[str, np.ndarray]) -> SurvivingConcepts:
+def _save(run: RunContext, pool: list[Concept], drops: Drops) -> SurvivingConcepts:
     names = filters.survivors(pool, drops := filters.sparing_pinned(pool, drops))
-    return SurvivingConcepts(
-        names=run.save("names.json", names),
-        texts=run.save_arrays("texts", texts=np.stack([texts[name] for name in names])),
-        drops=run.save("drops.json", drops),
-    )
+    return SurvivingConcepts(names=run.save("names.json", names), drops=run.save("drops.json", drops))
 
 
 @step("filter-text", "Filtering concepts")
 def filter_text(
-    run: RunContext, pool: File, classes: list[str], teacher: EncoderSpec, template: str, params: FilterParams
+    run: RunContext, pool: File, classes: list[str], reader: EncoderSpec, params: FilterParams
 ) -> SurvivingConcepts:
     proposed = run.read(pool, Pool)
     limits.check_concepts(len(proposed.concepts), "The pool", "Lower concepts.samples, or use fewer sources.")
     drops = filters.by_wording(proposed.concepts, classes, params) | proposed.dropped
     names = filters.survivors(proposed.concepts, drops)
-    prompts = [template.replace("{}", name) for name in names]
-    similarity, texts = text.similarity_and_embeddings(teacher, names + list(map(words, classes)), prompts)
-    drops |= filters.by_meaning(names, classes, similarity, params)
-    return _save(run, proposed.concepts, drops, dict(zip(names, texts, strict=True)))
+    similarity = text.similarity(reader, names + list(map(words, classes)))
+    own = {concept.concept for concept in proposed.concepts if concept.is_own}
+    return _save(run, proposed.concepts, drops | filters.by_meaning(names, classes, similarity, params, own))
 
 
-@step("phrases")
-def embed_phrases(run: RunContext, teacher: EncoderSpec, template: str, phrases: list[str]) -> File:
-    return run.save_arrays(
-        "texts", texts=text.clip_embeddings(teacher, [template.replace("{}", each) for each in phrases])
-    )
+class PresentConcepts(SurvivingConcepts):
+    texts: File
+    """The directions that score them."""
 
 
 @step("filter-presence")
 def filter_presence(
-    run: RunContext, pool: File, surviving: SurvivingConcepts, sample: TeacherSample, cutoff: float | Literal["auto"]
-) -> SurvivingConcepts:
-    names, texts = run.strings(surviving.names), run.texts(surviving.texts)
+    run: RunContext,
+    pool: File,
+    surviving: SurvivingConcepts,
+    scored: ScoredConcepts,
+    sample: TeacherSample,
+    cutoff: float | Literal["auto"],
+) -> PresentConcepts:
+    names, scoring = run.strings(surviving.names), scored.read(run)
     with run.database.matrix(sample.teacher, run.strings(sample.train)) as images:
-        drops = run.read(surviving.drops, Drops) | filters.absent(names, UnitRows(images), texts, cutoff)
-    return _save(run, run.read(pool, Pool).concepts, drops, dict(zip(names, texts, strict=True)))
+        absent = filters.absent(names, UnitRows(images), scoring.phrases[: len(names)], cutoff)
+    present = _save(run, run.read(pool, Pool).concepts, run.read(surviving.drops, Drops) | absent)
+    texts = scoring.directions[np.isin(names, run.strings(present.names))]
+    return PresentConcepts(**dict(present), texts=run.save_arrays("texts", texts=texts))
 
 
 @step("filter-agreement")

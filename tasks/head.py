@@ -6,10 +6,12 @@ import numpy as np
 from pydantic import BaseModel
 
 from cbmflow.audit.fidelity import ROWS_TRIED, same_decisions
+from cbmflow.concepts import filters
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.estimators.bottleneck import ConceptBottleneck
 from cbmflow.explain import correlated_groups
 from cbmflow.files import json_bytes
+from cbmflow.method import rules
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.head import CurvePoint
 from cbmflow.method.layer import ConceptLayer
@@ -25,6 +27,7 @@ CORRELATED_ROWS = 5000
 
 class TrainedHead(BaseModel):
     model: CachedModel
+    filtered: File
     concepts: int
     nec: float
     diagnostics: dict[str, float]
@@ -46,25 +49,45 @@ def train_head(
     barred: dict[str, list[str]] | None = None,
 ) -> TrainedHead:
     """`barred` lists, for some classes, the concepts that they may not use."""
-    kept = [fate.concept for fate in run.read(filtered, FilteredConcepts).concepts if fate.kept]
+    described = run.read(filtered, FilteredConcepts)
+    kept = filters.kept_or_refuse(described.concepts)
     position = {name: j for j, name in enumerate(run.strings(layer.names))}
-    concepts = ConceptLayer(**run.arrays(layer.weights)).select([position[name] for name in kept])
-    mask = np.array([np.isin(kept, (barred or {}).get(label, [])) for label in rows.classes])
+    chosen, names = [position[fate.concept] for fate in kept], [fate.concept for fate in kept]
+    concepts, unnamed = (
+        ConceptLayer(**run.arrays(layer.weights)).select(chosen),
+        np.array([f.evidence == "unnamed" for f in kept]),
+    )
+    mask = np.array([np.isin(names, (barred or {}).get(label, [])) for label in rows.classes])
+    if sensible := params.rules == "sensible":
+        classes = filters.proposed_for(described.concepts)
+        own = np.array([[label in classes[name] for name in names] for label in rows.classes])
+        mask[:, ~unnamed] |= ~rules.plausible(own[:, ~unnamed], run.texts(layer.texts)[chosen][~unnamed])
     with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
-        head = ConceptBottleneck(**params.for_estimator()).fit_head(*train, concepts, kept, val, mask).head_
+        estimator = ConceptBottleneck(**params.for_estimator())
+        head = estimator.fit_head(*train, concepts, names, val, mask, int(unnamed.sum())).head_
+        # A pattern is worth showing only if a rule uses it.
+        shown = np.flatnonzero(~unnamed | head.coef_.any(axis=0) | (unnamed.all() and not head.coef_.any())).tolist()
+        concepts, kept = concepts.select(shown), [kept[j] for j in shown]
         arrays = {
             "centre": concepts.centre,
             "projection": concepts.weight,
-            "coef": head.coef_,
+            "coef": head.coef_[:, shown],
             "intercept": head.intercept_,
         }
-        bottleneck = Bottleneck(rows.classes, kept, arrays)
+        names = [fate.concept for fate in kept]
+        bottleneck = Bottleneck(rows.classes, names, arrays, sensible, [fate.evidence for fate in kept])
         accuracies = {"train_accuracy": bottleneck.accuracy(*train), "val_accuracy": bottleneck.accuracy(*val)}
         together = correlated_groups(concepts.transform(train[0][:CORRELATED_ROWS]))
-    groups = json_bytes([[kept[j] for j in group] for group in together if len(group) > 1])
-    described = {FATES: run.path(filtered).read_bytes(), GROUPS: groups}
+    groups = json_bytes([[names[j] for j in group] for group in together if len(group) > 1])
+    fates = [
+        fate for fate in described.concepts if fate.evidence != "unnamed" or not fate.kept or fate.concept in names
+    ]
+    filtered = run.save("filtered.json", described.with_fates(fates))
     return TrainedHead(
-        model=run.save_model(folder_files(rows.backbone, bottleneck) | described),
+        model=run.save_model(
+            folder_files(rows.backbone, bottleneck) | {FATES: run.path(filtered).read_bytes(), GROUPS: groups}
+        ),
+        filtered=filtered,
         concepts=len(kept),
         nec=bottleneck.nec,
         diagnostics=accuracies | {"head_lambda": head.lam_, "head_ridge": head.ridge_, "head_gap": head.gap_},

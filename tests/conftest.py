@@ -1,7 +1,10 @@
 import copy
+import ctypes
+import gc
 import io
 import json
 import os
+import platform
 import shutil
 import signal
 import socket
@@ -39,6 +42,17 @@ signal.signal(signal.SIGINT, signal.default_int_handler)
 BIN = Path(sys.executable).parent
 CHECKOUT = Path(__file__).parents[1]
 CLIP = "open_clip:ViT-B-32/openai"
+QUICK_MODELS = [f"backbone.model={CLIP}", f"teacher.model={CLIP}"]
+"""Four times as fast as the default."""
+PLAIN_METHOD = [
+    "backbone.view=crop",
+    "head.rules=free",
+    "teacher.second=none",
+    "teacher.contrast=false",
+    "teacher.template={}",
+    "concepts.patterns=false",
+]
+"""It keeps every concept that a test lists. The fixture `sensible` has the default method."""
 CONCEPTS = [
     "a red octagon",
     "a red circle with a white bar",
@@ -52,7 +66,6 @@ CONCEPTS = [
     "a plate of spaghetti",
     "a sleeping cat",
     "Stop signs",
-    "a phrase that is far too long to be a concept",
 ]
 
 
@@ -67,7 +80,23 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (length(item) > 0, -length(item)))
 
 
+LOADED_CLIPS = {}
+
+
+def give_memory_back():
+    """Two workers that kept every model would leave no room for the embedded LLM."""
+    from cbmflow.encoders import image
+
+    for models in (image._encoders, image._parts, LOADED_CLIPS):
+        models.clear()
+    gc.collect()
+    if platform.libc_ver()[0] == "glibc":
+        ctypes.CDLL(None).malloc_trim(0)
+
+
 def pytest_runtest_setup(item):
+    if psutil.Process().memory_info().rss > (4e9 if length(item) else 6e9):
+        give_memory_back()
     if item.get_closest_marker("cuda") and not torch.cuda.is_available():
         pytest.skip("there is no CUDA device")
 
@@ -237,7 +266,7 @@ def remembering(function):
 
 def clip_loaded_once(load):
     """Each caller gets its own top module, as embedding text shortens that one's tensors."""
-    known = {}
+    known = LOADED_CLIPS
 
     def loaded(spec):
         clip, transform = known[spec.sha256] = known.get(spec.sha256) or load(spec)
@@ -288,7 +317,25 @@ def first(tmp_path_factory, prefect_env, loaded_once):
     draw_sample(cli.photos, per_class=10)
     (cli.photos / "stop sign" / "<b>broken.jpg").write_bytes((cli.photos / "stop sign" / "000.jpg").read_bytes()[:900])
     (cli.root / "concepts.txt").write_text("\n".join(CONCEPTS))
-    settings = ["concepts.file=concepts.txt", "head.nec=3", "audit.examples=0", "audit.controls=false"]
+    settings = [
+        *QUICK_MODELS,
+        *PLAIN_METHOD,
+        "concepts.file=concepts.txt",
+        "head.nec=3",
+        "audit.examples=0",
+        "audit.controls=false",
+    ]
+    cli.outcome = cli("run", cli.photos, *(f"--set={setting}" for setting in settings))
+    return cli
+
+
+@pytest.fixture(scope="session")
+def sensible(tmp_path_factory, prefect_env, loaded_once):
+    """As `first`, with the default models and method."""
+    cli = Cli(tmp_path_factory.mktemp("sensible") / "workspace", prefect_env)
+    draw_sample(cli.photos, per_class=14)
+    (cli.root / "concepts.txt").write_text("\n".join([*CONCEPTS, "a tranquil pond"]))
+    settings = ["concepts.file=concepts.txt", "audit.examples=0", "audit.controls=false"]
     cli.outcome = cli("run", cli.photos, *(f"--set={setting}" for setting in settings))
     return cli
 

@@ -96,7 +96,8 @@ def _load(what):
         case "teacher":
             return spec.resolve("open_clip:ViT-B-32/openai", "teacher.model").sha256
         case "teacher's tokenizer":
-            return text.clip_tokenizer("ViT-B-16-SigLIP")(["petals"]).tolist()
+            teacher = spec.EncoderSpec("", "open_clip", "ViT-B-16-SigLIP", "", "", "", "", {})
+            return text.clip_tokenizer(teacher)(["petals"]).tolist()
         case "sentences":
             return text.sentence_embeddings(["white petals"]).tolist()
         case "llm":

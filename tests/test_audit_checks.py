@@ -163,7 +163,7 @@ def test_drift_is_told_in_concepts_and_a_fresh_sample_has_none():
         assert not list(drift.findings(drift.shifts(model, fresh, 1000), None, None))
     fresh[:, 5] += 1.2
     (finding,) = drift.findings(drift.shifts(model, fresh, 1000), None, None)
-    assert "'concept 5' rose by 1.2" in finding.message
+    assert "'concept 5' (unsupported) rose by 1.2" in finding.message
     hard, easy = (measures.accuracy(np.arange(200) < right) for right in (120, 190))
     for sizes, severities in [({"easy": 200}, ["critical"]), ({"hard": 200, "": 50}, [])]:
         before = drift.expected({"hard": hard, "easy": easy}, sizes)

@@ -144,22 +144,23 @@ def test_a_crash_keeps_finished_shards(trained, monkeypatch):
 
 def test_an_llm_is_asked_each_question_once(trained, llm_server):
     works = llm_server.script
-    llm_server.script = lambda question: failure(503) if "warning" in question else works(question)
+    llm_server.script = lambda question: failure(503) if "warning" in question.rpartition(". ")[2] else works(question)
     outage = trained.invoke(
         "run", "--set=concepts.file=null", "--set=llm.retries=0", "--set=concepts.domain=road signs"
     )
     assert outage.exit_code == 1 and "answers so far are kept" in outage.stderr
 
     llm_server.requests.clear()
-    llm_server.script = lambda question: completion("") if "broader" in question else works(question)
+    llm_server.script = lambda question: completion("") if "markings" in question else works(question)
     trained.run()
-    assert llm_server.questions and all('"warning sign" (road signs)' in q for q in llm_server.questions)
+    assert llm_server.questions and all(q.startswith("The images show road signs.") for q in llm_server.questions)
+    assert all("warning sign" in question.rpartition(". ")[2] for question in llm_server.questions)
 
     llm_server.requests.clear()
     (trained.photos / "stop sign").rename(trained.photos / "halt_sign")
     assert trained.run()["embedded"] == 0
     assert len(llm_server.requests) == 8  # three kinds twice, and another try at the two empty replies
-    assert all("halt sign" in question for question in llm_server.questions)
+    assert all("halt sign" in question.rpartition(". ")[2] for question in llm_server.questions)
     assert ".jpg" not in str(llm_server.requests) and str(trained.root) not in str(llm_server.requests)
     assert not [p for p in trained.root.rglob("*") if p.is_file() and llm_server.key.encode() in p.read_bytes()]
 

@@ -46,14 +46,13 @@ def test_concepts_lists_every_fate(first):
     fates = {row["concept"]: row for row in first("concepts")}
     assert set(fates) == set(CONCEPTS)
     assert sum(row["kept"] for row in fates.values()) == first.outcome["concepts"]
-    assert [fates[concept]["dropped_by"] for concept in CONCEPTS[-4:]] == [
+    assert [fates[concept]["dropped_by"] for concept in CONCEPTS[-3:]] == [
         "presence",
         "presence",
         "class_similarity",
-        "length",
     ]
     assert fates["a sleeping cat"]["score"] < fates["a sleeping cat"]["threshold"]
-    assert "dropped by length: too long (threshold 30)" in first.invoke("concepts").stdout
+    assert "dropped by class_similarity: too like a class name (threshold 0.85)" in first.invoke("concepts").stdout
 
 
 def test_contributions_add_up_to_the_logit(first, tmp_path):
@@ -70,10 +69,10 @@ def test_contributions_add_up_to_the_logit(first, tmp_path):
 
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
-    term = {"concept": "@sum", "activation": -1.0, "contribution": 2.0}
+    term = {"concept": "@sum", "activation": -1.0, "contribution": 2.0, "evidence": "supported"}
     write_predictions(tmp_path / "out.csv", [{"path": "=1+1", "label": 'é,"', "contributions": [term]}])
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
-    assert list(row.values()) == ["'=1+1", 'é,"', "'@sum", "-1.0", "2.0"]
+    assert list(row.values()) == ["'=1+1", 'é,"', "'@sum", "-1.0", "2.0", "supported"]
 
 
 def test_explain_writes_a_page(trained):

@@ -3,7 +3,7 @@ import tarfile
 import needs
 import numpy as np
 import pytest
-from conftest import Cli, add_images, shell
+from conftest import PLAIN_METHOD, QUICK_MODELS, Cli, add_images, shell
 from PIL import Image, ImageDraw
 from scripted_llm import completion
 from test_editing import model as small_model
@@ -37,7 +37,7 @@ def test_a_correction_is_previewed_made_carried_over_and_undone(trained, tmp_pat
     words = "edit", "--image", image, "--label", model.classes[g], "--concept"
 
     assert f"The nearest are '{model.concepts[c]}'" in trained.refusal(*words, model.concepts[c][:-1] + "q")
-    assert "too long" in trained.refusal(*words, "a phrase that is far too long to be a concept")
+    assert "too like a class name" in trained.refusal(*words, "Stop signs")
     assert "barely active" in trained.refusal(*words, model.concepts[abs(z).argmin()])
     for path in trained.photos.glob("*/00?.jpg"):
         scores = model(model.preprocess([path]))[0].cpu().numpy()
@@ -90,7 +90,7 @@ def test_a_correction_is_previewed_made_carried_over_and_undone(trained, tmp_pat
 def test_bans_and_pins_carry_over_and_one_that_no_longer_applies_is_reported(trained):
     model, long = load(trained, 1), "a phrase that is far too long to be a concept"
     label, concept = model.classes[0], model.concepts[abs(weights(model)[0]).argmax()]
-    assert "too long" in trained.refusal("edit", "--add", long + "!")
+    assert "too like a class name" in trained.refusal("edit", "--add", "a stop sign")
     pinned = trained("edit", "--pin", long, "--add", "a grey road")
     assert pinned["gate"]["outcome"] == "held" and {long, "a grey road"} <= set(load(trained, 2).concepts)
     assert "contradicts edit 2" in trained.refusal("edit", "--ban", long)
@@ -166,7 +166,7 @@ def test_a_second_round_asks_about_confused_pairs_and_keeps_only_what_helps(trai
     )
     add_images(trained.photos, 4)
     outcome = trained.run(concepts__second_round=2, head__nec=2)
-    assert 0 < len(llm_server.questions) <= 8 and all("is missing from a photo of" in q for q in llm_server.questions)
+    assert 0 < len(llm_server.questions) <= 8 and all("is missing from an image of" in q for q in llm_server.questions)
     new = {fate["concept"]: fate["dropped_by"] for fate in trained("concepts") if fate["sources"] == ["contrast"]}
     assert len(new) == 5 and new["stop sign"] == "class_similarity" and outcome["concepts"] > 1
     llm_server.requests.clear()
@@ -196,7 +196,14 @@ def test_a_ban_erases_a_watermark_that_other_concepts_carry(tmp_path, prefect_en
     (cli.root / "concepts.txt").write_text(
         "thorns\nlayered petals\na cup shape\nlong leaves\na bush\na field\na watermark\nred"
     )
-    settings = "concepts.file=concepts.txt", "audit.examples=0", "audit.controls=false", "backbone.precision=fp32"
+    settings = (
+        "concepts.file=concepts.txt",
+        "audit.examples=0",
+        "audit.controls=false",
+        "backbone.precision=fp32",
+        *QUICK_MODELS,
+        *PLAIN_METHOD,
+    )
     outcome = cli("run", cli.photos, *(f"--set={setting}" for setting in settings))
     assert [f["severity"] for f in outcome["findings"] if "--ban watermark" in f["next_step"]] == ["critical"]
     made = cli("edit", "--ban", "watermark")

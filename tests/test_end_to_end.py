@@ -74,9 +74,10 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first, installed):
     outcome = json.loads(shell(installed, "run", "-w", "ws", "--json", *shorter, cwd=tmp_path, env=env))
 
     assert outcome["synthetic"] and outcome["promoted"] and outcome["accuracy"] >= 0.9
-    assert outcome["concepts"] >= 20 and outcome["nec"] == 10
+    assert outcome["nec"] <= 2.5 and outcome["domain"] == "road signs"
+    assert outcome["evidence_share"]["supported"] > 0.3 and outcome["evidence_share"]["unsupported"] == 0
     page = (tmp_path / outcome["report"]).read_text()
-    assert "Synthetic" in page and page.count("data:image/jpeg") == 6
+    assert "Synthetic" in page and page.count("data:image/jpeg") >= 4
     assert not [finding for finding in outcome["findings"] if finding["kind"] in ("shortcut", "split_leak")]
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
 

@@ -238,7 +238,9 @@ def test_what_is_compared_and_what_was_updated(old, new, same):
     assert not found or not same
 
 
-@pytest.mark.parametrize(("mix", "shift", "told"), [("abcd", 0, None), ("a", 0, None), ("a", 1.2, "'e' rose by 1.2")])
+@pytest.mark.parametrize(
+    ("mix", "shift", "told"), [("abcd", 0, None), ("a", 0, None), ("a", 1.2, "'e' (unsupported) rose by 1.2")]
+)
 def test_new_images_of_one_class_are_no_drift(mix, shift, told):
     rng = np.random.default_rng(0)
 

@@ -41,7 +41,7 @@ def answers(asked=ASKED[:1], **params):
     ],
 )
 def test_replies_are_read(reply, concepts):
-    assert parse(reply) == concepts
+    assert list(parse(reply)) == concepts
 
 
 @settings(derandomize=True, max_examples=200, deadline=None, database=None)
@@ -86,7 +86,7 @@ def test_a_useless_reply_gets_one_more_try(llm_server, useless):
     llm_server.script = lambda _: next(script)
     assert answers() == [Reply("a stem")]
     llm_server.script = lambda _: useless
-    assert [parse(reply) for reply in answers()] == [[]]
+    assert [parse(reply) for reply in answers()] == [{}]
 
 
 @pytest.mark.parametrize(

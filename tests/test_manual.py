@@ -9,7 +9,7 @@ from io import BytesIO
 
 import needs
 from click.testing import CliRunner
-from conftest import CHECKOUT, shell
+from conftest import CHECKOUT, CLIP, shell
 from scripted_llm import completion
 
 from cbmflow.cli import main
@@ -56,11 +56,12 @@ def some_flowers(per_class):
 
 
 def test_the_walkthrough(tmp_path, monkeypatch, prefect_env, loaded_once, llm_server, file_server, capsys):
-    """Its commands as they stand, on fewer photos from a server here, with a scripted LLM and a shorter audit."""
+    """Its commands as they stand, on fewer photos from a server here, with a scripted LLM and quicker settings."""
     needs.program("curl")
     file_server.content = some_flowers(12)
     llm_server.script = lambda _: completion("white petals, a yellow puff, thorns, cup-shaped blooms, a big seed head")
-    (tmp_path / "params.yaml").write_text("audit: {examples: 0, controls: false, lime_samples: 64}")
+    shorter = f"audit: {{examples: 0, controls: false, lime_samples: 64}}\nbackbone: {{model: '{CLIP}'}}"
+    (tmp_path / "params.yaml").write_text(f"{shorter}\nteacher: {{model: '{CLIP}', second: none}}")
     monkeypatch.chdir(tmp_path)
     text = re.sub(r"https://\S+(?=/flower_photos)", file_server.url, (CHECKOUT / "docs" / "walkthrough.md").read_text())
     said = {}

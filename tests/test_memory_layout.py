@@ -44,7 +44,7 @@ FLATTENINGS = {
 class NoBottleneck(torch.nn.Module):
     """Passes the features on as the concepts, so that the ONNX model shows them."""
 
-    classes = concepts = ()
+    classes = concepts = evidence = ()
 
     def activations(self, features):
         return features

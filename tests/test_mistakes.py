@@ -71,9 +71,9 @@ def test_an_llm_that_says_nothing_is_asked_again_next_time(new, llm_server):
 
 
 def test_no_concept_left(new, trained, tmp_path):
-    (tmp_path / "list.txt").write_text("stop sign\n" + "x" * 40)
+    (tmp_path / "list.txt").write_text("stop sign\nStop signs")
     message = new.refusal("run", new.photos, "--set", f"concepts.file={tmp_path / 'list.txt'}")
-    assert "1 too long (filters.max_length)" in message and not new.root.exists()
+    assert "2 too like a class name (filters.class_similarity)" in message and not new.root.exists()
     assert "filters.presence" in trained.refusal("run", "--set", "filters.presence=0.9")
 
 

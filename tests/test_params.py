@@ -78,5 +78,7 @@ def test_values_are_read_as_they_were_meant(tmp_path):
 def test_an_empty_class_weight_is_auto_in_settings_and_none_in_an_earlier_version():
     empty = {"head": {"nec": 5, "class_weight": None}}
     assert Params.model_validate(empty).head.class_weight == "auto"
-    assert recorded_settings(empty) == {"head": {"nec": 5, "class_weight": "none"}}
+    assert recorded_settings(empty)["head"] == {"nec": 5, "class_weight": "none", "rules": "free"}
+    earlier = Params.model_validate(recorded_settings(empty))
+    assert (earlier.backbone.view, earlier.teacher.second_model, earlier.concepts.patterns) == ("crop", None, False)
     assert recorded_settings(Params().model_dump())["head"]["class_weight"] == "auto"

@@ -30,7 +30,9 @@ def rows(rng, sizes):
 
 
 def head(settings, train, val):
-    return SparseHead(**settings.for_estimator()).fit(*train, val)
+    return SparseHead(**{key: value for key, value in settings.for_estimator().items() if key != "rules"}).fit(
+        *train, val
+    )
 
 
 def test_the_default_head_does_not_starve_a_rare_class():
@@ -137,7 +139,7 @@ def test_uneven_classes_are_headed_by_balanced_accuracy():
 
 def test_even_classes_keep_the_plain_headline():
     audit = audited([9, 9, 8], wrong=[0])
-    assert audit.verdict.level == "clear"
+    assert {finding.kind for finding in audit.findings if finding.severity != "info"} == {"unverified_concepts"}
     assert "balanced" not in summary(audit) + first_screen(audit)
 
 

@@ -51,8 +51,11 @@ def report(tmp_path_factory):
     coef[1, :2] = 9
     features = (rng.normal(size=(5000, 700)) + 0.5 * coef[truth]).astype("f4")
     arrays = {"centre": np.zeros(700), "projection": np.eye(700), "coef": coef, "intercept": np.zeros(100)}
-    bottleneck, curve = Bottleneck(CLASSES, CONCEPTS, arrays), [CurvePoint(5, 0.4), CurvePoint(30, 0.6)]
-    fates = [Fate(name, ["file"], [], True, None, 0.6, None, None) for name in CONCEPTS]
+    bottleneck, curve = (
+        Bottleneck(CLASSES, CONCEPTS, arrays, False, ["supported"] * 700),
+        [CurvePoint(5, 0.4), CurvePoint(30, 0.6)],
+    )
+    fates = [Fate(name, ["file"], [], True, None, 0.6, None, None, "supported", 0.7) for name in CONCEPTS]
     fates += [Fate(f"no {why}", ["file"], [], False, why, 0.2, 0.3, None) for why in ("length", "presence")]
     shortcut = shortcuts.Shortcut(NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], None, "critical")
     found = shortcuts.ShortcutSearch([shortcut], [], [])
@@ -124,7 +127,10 @@ def test_a_large_report_is_small_and_works_offline(report):
     assert problems == [] and [url for url in requests if not url.startswith("data:")] == [report.as_uri(), diff]
 
 
-def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained):
+@pytest.mark.parametrize("rules", ["free", "sensible"])
+def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained, rules):
+    if rules == "sensible":
+        trained("promote", trained.run(head__rules=rules)["version"])
     params, image = trained.root / "params.yaml", trained.photos / "stop sign" / "000.jpg"
     params.write_text(params.read_text().replace("lime_samples: 256", "lime_samples: 64"))
     model = cbmflow.load("models:/cbmflow@champion", trained.root)
@@ -141,7 +147,9 @@ def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained):
         page = browser.new_page(offline=True)
         page.goto((trained.root / case["report"]).as_uri())
         answer, moved = page.locator(".what-if output"), case["contributions"][0]["concept"]
-        page.locator(".sliders label", has=page.get_by_text(moved, exact=True)).locator("input").fill("-2")
+        page.locator(".sliders label", has=page.get_by_text(f"{moved} (unsupported)", exact=True)).locator(
+            "input"
+        ).fill("-2")
         expected = model.explain(image, concepts=fixed | {moved: -2})
         expect(page.locator(".ranking tr").first).to_have_text(f"{expected.label}{expected.probability:.1%}")
         for name, flip in case["flips"].items():

@@ -11,7 +11,7 @@ import duckdb
 import openpyxl
 import pyarrow as pa
 import pyarrow.parquet as pq
-from conftest import Cli, contents, shell, zipped
+from conftest import PLAIN_METHOD, QUICK_MODELS, Cli, contents, shell, zipped
 from scripted_llm import completion
 
 from cbmflow.data.sample import SIGNS, draw_sample
@@ -107,7 +107,15 @@ def test_text_stays_text_and_secrets_are_not_kept(first, tmp_path, llm_server, f
     members = {name: data for name, (_, data) in zip(names, photos, strict=True)}
     file_server.content = zipped(members | {"list.csv": (tmp_path / "list.csv").read_bytes()})
     url = file_server.url.replace("//", "//me:pw-5d1c07@") + "/photos.zip?token=tk-8e22b4"
-    settings = ["audit.examples=0", "audit.controls=false", "filters.presence=-1", "filters.agreement=-1"]
+    settings = [
+        *QUICK_MODELS,
+        *PLAIN_METHOD,
+        "head.nec=10",
+        "audit.examples=0",
+        "audit.controls=false",
+        "filters.presence=-1",
+        "filters.agreement=-1",
+    ]
 
     results = [cli.invoke("run", url, *(f"--set={setting}" for setting in settings)), cli.invoke("audit", url)]
     assert [result.exit_code for result in results] == [0, 0], results[0].output + results[1].output

@@ -47,7 +47,7 @@ def test_sources_are_pooled_in_a_run(trained, llm_server):
     (trained.root / "net.csv").write_bytes(dump(("en/stop_sign", "MadeOf", "en/sheet_metal")))
     trained.run(concepts__conceptnet="net.csv", concepts__with_llm="true")
     sources = {fate["concept"]: fate["sources"] for fate in trained("concepts")}
-    assert sources["sheet metal"] == ["conceptnet"] and {"file", "features"} <= set(sources["a red octagon"])
+    assert sources["sheet metal"] == ["conceptnet"] and {"file", "colours"} <= set(sources["a red octagon"])
 
 
 def test_json_lists_concepts_by_class(tmp_path):

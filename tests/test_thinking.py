@@ -32,15 +32,19 @@ TAGS = [
 ]
 
 
+def concepts_of(reply):
+    return list(parse(reply))
+
+
 @pytest.mark.parametrize(("opening", "closing"), TAGS)
 def test_tagged_thinking_is_left_out(opening, closing):
     for start in (opening, ""):
-        assert parse(Reply(start + THOUGHT + closing + ANSWER)) == CONCEPTS
-        assert parse(Reply(f"{start}{THOUGHT}{closing}{ANSWER}, a le", cut_off=True)) == CONCEPTS
+        assert concepts_of(Reply(start + THOUGHT + closing + ANSWER)) == CONCEPTS
+        assert concepts_of(Reply(f"{start}{THOUGHT}{closing}{ANSWER}, a le", cut_off=True)) == CONCEPTS
         assert is_unfinished(Reply(start + THOUGHT + closing))
     for cut_off in (False, True):
         unclosed = Reply(f"{opening}Red, green, blue", cut_off)
-        assert parse(unclosed) == [] and is_unfinished(unclosed)
+        assert concepts_of(unclosed) == [] and is_unfinished(unclosed)
 
 
 @pytest.mark.parametrize(
@@ -54,7 +58,7 @@ def test_tagged_thinking_is_left_out(opening, closing):
     ],
 )
 def test_the_answer_is_found_wherever_the_thinking_is(text):
-    assert parse(Reply(text)) == CONCEPTS
+    assert concepts_of(Reply(text)) == CONCEPTS
 
 
 @pytest.mark.parametrize(
@@ -70,7 +74,7 @@ def test_the_answer_is_found_wherever_the_thinking_is(text):
     ],
 )
 def test_thinking_that_is_cut_off_needs_no_tag(text):
-    assert parse(Reply(text, cut_off=True)) == [] and is_unfinished(Reply(text, cut_off=True))
+    assert concepts_of(Reply(text, cut_off=True)) == [] and is_unfinished(Reply(text, cut_off=True))
 
 
 def test_thinking_that_just_stops_needs_no_tag():
@@ -78,14 +82,18 @@ def test_thinking_that_just_stops_needs_no_tag():
 
 
 def test_a_list_is_not_taken_for_thinking():
-    assert parse(Reply("a long wait, a think tank, a user manual")) == ["a long wait", "a think tank", "a user manual"]
-    assert parse(Reply("an I-beam, St. John's wort, a we", cut_off=True)) == ["an i-beam", "st. john's wort"]
-    assert parse(Reply("1. Petals: white. They are long.\n2. A st", cut_off=True)) == ["petals"]
+    assert concepts_of(Reply("a long wait, a think tank, a user manual")) == [
+        "a long wait",
+        "a think tank",
+        "a user manual",
+    ]
+    assert concepts_of(Reply("an I-beam, St. John's wort, a we", cut_off=True)) == ["an i-beam", "st. john's wort"]
+    assert concepts_of(Reply("1. Petals: white. They are long.\n2. A st", cut_off=True)) == ["petals"]
     assert not is_unfinished(Reply("I'm sorry, I must decline."))
 
 
 def concepts_from_server(asked=ASKED[:1]):
-    return [parse(reply) for _, reply in ask(RemoteLlm(LlmParams(concurrency=1)), asked)]
+    return [concepts_of(reply) for _, reply in ask(RemoteLlm(LlmParams(concurrency=1)), asked)]
 
 
 THINKING_PART = {"type": "thinking", "thinking": [{"type": "text", "text": THOUGHT}]}
@@ -154,8 +162,8 @@ def embedded_reply(text, prompt_end=""):
 
 def test_an_embedded_model_gets_room_to_think():
     long = "red, green, " * 60
-    assert parse(embedded_reply(f"<think>{long}</think>{ANSWER}<end>")) == CONCEPTS
-    assert parse(embedded_reply(f"{long}</think>{ANSWER}<end>", prompt_end="<think>\n")) == CONCEPTS
+    assert concepts_of(embedded_reply(f"<think>{long}</think>{ANSWER}<end>")) == CONCEPTS
+    assert concepts_of(embedded_reply(f"{long}</think>{ANSWER}<end>", prompt_end="<think>\n")) == CONCEPTS
     assert is_unfinished(embedded_reply(long, prompt_end="<think>\n"))
     plain = embedded_reply(long, prompt_end="{% if enable_thinking is not false %}<think>{% endif %}")
-    assert plain.cut_off and parse(plain) == ["red", "green"] and len(plain.text) < len(long)
+    assert plain.cut_off and concepts_of(plain) == ["red", "green"] and len(plain.text) < len(long)

@@ -80,7 +80,12 @@ def _onnx(encoder: Encoder, bottleneck: Bottleneck, spec: EncoderSpec) -> bytes:
     assert program
     for node in program.model.graph.all_nodes():  # their stack traces name this machine's folders
         node.metadata_props.clear()
-    described = {"classes": bottleneck.classes, "concepts": bottleneck.concepts, "preprocess": spec.preprocess}
+    described = {
+        "classes": bottleneck.classes,
+        "concepts": bottleneck.concepts,
+        "evidence": bottleneck.evidence,
+        "preprocess": spec.preprocess,
+    }
     program.model.metadata_props.update({name: json.dumps(value) for name, value in described.items()})
     return program.model_proto.SerializeToString()
 

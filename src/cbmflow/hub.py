@@ -13,6 +13,7 @@ from cbmflow.errors import CbmflowError, FullDisk, UserError
 
 WEIGHTS = ("model.safetensors", "model.safetensors.index.json", "pytorch_model.bin", "pytorch_model.bin.index.json")
 TOKENIZER = (["tokenizer_config.json"], ["tokenizer.json"])
+_VOCABULARIES = ("tokenizer.json", "vocab.txt")
 _LOG_IN = "set HF_TOKEN or run 'hf auth login'."
 
 
@@ -57,6 +58,14 @@ def fetch(repo: str, needs: Sequence[Sequence[str]]) -> None:
         with downloading(repo):
             states = {filename: try_to_load_from_cache(repo, filename) for filename in filenames}
         _first_file(repo, [filename for filename, state in states.items() if isinstance(state, str | None)])
+
+
+def tokenizer_folder(repo: str, revision: str | None = None) -> Path:
+    """The local copy of a tokenizer's files. It is named by their commit."""
+    folder = weights_file(repo, ["tokenizer_config.json"], revision).parent
+    if not any((folder / name).exists() for name in _VOCABULARIES):
+        weights_file(repo, _VOCABULARIES, folder.name)
+    return folder
 
 
 def pretrained(

@@ -31,6 +31,7 @@ class ConceptModel(torch.nn.Module):
         self.bottleneck = bottleneck.to(encoder.device)
         self.classes = bottleneck.classes
         self.concepts = bottleneck.concepts
+        self.evidence = bottleneck.evidence
         self.eval()
 
     def preprocess(self, images: Iterable[ImageSource]) -> torch.Tensor:
@@ -54,6 +55,15 @@ class ConceptModel(torch.nn.Module):
 
     def _batches(self, images: Images) -> Iterator[np.ndarray]:
         return self.encoder.embed_all([images] if isinstance(images, ImageSource) else images)
+
+    def activations(self, images: Images) -> np.ndarray:
+        """Return (images, concepts), in standard deviations from the training average, before any threshold.
+
+        >>> model.activations(["stop.jpg"]).shape == (1, len(model.concepts))
+        True
+        """
+        blocks = [self.bottleneck.transform(features) for features in self._batches(images)]
+        return np.concatenate([np.zeros((0, len(self.concepts)), np.float32), *blocks])
 
     def decide(self, images: Images, top: int | None = None, concepts: Overrides = None) -> list[Decision]:
         """Return each image's class with the `top` contributions behind it, or all of them.

@@ -13,7 +13,7 @@ from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck
 
-FORMAT = 3
+FORMAT = 4
 CARD = "model.json"
 WEIGHTS = "bottleneck.safetensors"
 FATES = "concepts.json"
@@ -32,7 +32,8 @@ class ModelFolder:
             card = json.loads(contents[CARD])
             check_format(card["format"], FORMAT, f"The model in {where}")
             self.backbone = EncoderSpec(**card["backbone"])
-            self.bottleneck = Bottleneck(card["classes"], card["concepts"], safetensors.numpy.load(contents[WEIGHTS]))
+            parts = card["classes"], card["concepts"], safetensors.numpy.load(contents[WEIGHTS])
+            self.bottleneck = Bottleneck(*parts, card.get("rules") == "sensible", card.get("evidence"))
         except (ValueError, KeyError, safetensors.SafetensorError) as error:
             problem = f"it lacks {error}" if isinstance(error, KeyError) else error
             raise UserError(
@@ -48,8 +49,12 @@ class ModelFolder:
     @property
     def fates(self) -> list[Fate]:
         """Of every concept that was proposed."""
+        return self.filtered.concepts
+
+    @property
+    def filtered(self) -> FilteredConcepts:
         try:
-            return FilteredConcepts.model_validate_json(self.contents[FATES]).concepts
+            return FilteredConcepts.model_validate_json(self.contents[FATES])
         except (KeyError, ValueError):
             raise UserError(f"{self._where} has no {FATES}, or a damaged one. Copy the whole model folder.") from None
 
@@ -66,7 +71,9 @@ class ModelFolder:
 
 def folder_files(backbone: EncoderSpec, bottleneck: Bottleneck) -> dict[str, bytes]:
     """The two files that every model folder has."""
-    needed = FORMAT if backbone.is_packed else 2  # the earliest that can describe it, so that equal models stay equal
+    needed = 3 if backbone.is_packed else 2  # the earliest that can describe it, so that equal models stay equal
     card = {"format": needed, "classes": bottleneck.classes, "concepts": bottleneck.concepts, "backbone": backbone}
+    if bottleneck.rectified or set(bottleneck.evidence) != {"unsupported"}:
+        card |= {"format": 4, "rules": "sensible" if bottleneck.rectified else "free", "evidence": bottleneck.evidence}
     arrays = {name: tensor.cpu().numpy() for name, tensor in bottleneck.state_dict().items()}
     return {CARD: json_bytes(card), WEIGHTS: safetensors.numpy.save(arrays)}

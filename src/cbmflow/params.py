@@ -18,6 +18,8 @@ Cosine = Annotated[float, Field(ge=-1, le=1)]
 PathText = Annotated[str | None, "path"]
 """On a command line it is meant from the current folder, and in params.yaml from the workspace."""
 _TEXT = (str, str | None)
+SIGLIP = "open_clip:ViT-B-16-SigLIP/webli"
+CLIP = "open_clip:ViT-B-32/openai"
 
 
 class Section(BaseModel):
@@ -63,7 +65,9 @@ class ConceptParams(Section):
     with_llm: bool = False
     """True asks the LLM beside those two."""
     domain: str | None = None
-    """A few words on what the images show, sent with each class name."""
+    """A few words on what the images show, such as `steel surfaces`; none [works it out](concepts.md#the-domain)."""
+    patterns: bool = True
+    """Let the head use [unnamed patterns](evidence.md#patterns) where names fall short."""
     samples: int = Field(default=2, ge=1, le=20)
     """Answers to each of a class's three questions, and to each of a second round."""
     second_round: int = Field(default=0, ge=0, le=1000)
@@ -83,7 +87,7 @@ class LlmParams(Section):
 
 class FilterParams(Section):
     max_length: int = Field(default=30, ge=1)
-    """Filter 1: characters."""
+    """Filter 1: characters. It spares your own phrases."""
     class_similarity: Cosine = 0.85
     """Filter 2: text similarity to a class name."""
     concept_similarity: Cosine = 0.9
@@ -95,7 +99,7 @@ class FilterParams(Section):
 
 
 class BackboneParams(Section):
-    model: str = "open_clip:ViT-B-32/openai"
+    model: str = SIGLIP
     """From open_clip, timm, Hugging Face, torchvision or [your own code](backbones.md)."""
     checkpoint: PathText = None
     """Your own weights for it."""
@@ -103,27 +107,40 @@ class BackboneParams(Section):
     """The module whose output is used; none means its pooled features."""
     pool: Literal["mean", "max", "cls"] = "mean"
     """How a map or tokens become a vector; or `max`, `cls`."""
+    view: Literal["auto", "whole", "crop"] = "auto"
+    """`whole` squeezes all of an image in; `crop` is its library's way; `auto` is `whole` for a stock CLIP."""
     precision: Literal["auto", "fp32"] = "auto"
     """`auto` uses 16 bits if they pass the [fidelity check](speed.md#precision); `fp32` never does."""
 
     @property
     def is_stock(self) -> bool:
         """Whether a hub holds it as it is used."""
-        return self.model.startswith(("open_clip:", "timm:")) and not (
+        return self.model.startswith(("open_clip:", "hf-hub:", "timm:")) and not (
             self.checkpoint or self.layer or self.pool != "mean"
         )
 
 
 class TeacherParams(Section):
-    model: str = "open_clip:ViT-B-32/openai"
-    """The CLIP model that scores concepts; when it is also the backbone, images are embedded once."""
+    model: str = SIGLIP
+    """The CLIP or SigLIP model that scores concepts; when it is also the backbone, images are embedded once."""
+    second: str | None = "auto"
+    """The one that [tests each name](evidence.md#the-test); `auto` takes another family, and `none` tests no name."""
     precision: Literal["auto", "fp32"] = "auto"
-    """The same for the teacher."""
-    template: str = Field(default="{}", pattern=r"\{\}")
-    """Wraps each concept for the teacher, as in `a flower with {}`."""
+    """As for the backbone."""
+    template: str | None = Field(default=None, pattern=r"\{\}")
+    """Wraps each concept, as in `a flower with {}`; none names the domain."""
+    contrast: bool = True
+    """Score a concept [against its alternatives](method.md#scores); false scores the phrase alone."""
     min_gain: float = Field(default=0.01, ge=0, le=1)
     """The agreement that doubling the [teacher's images](speed.md#the-teacher) must be expected to gain; 0 gives it all
     of them."""
+
+    @property
+    def second_model(self) -> str | None:
+        choice = (self.second or "none").strip().lower()
+        if choice == "auto":
+            return CLIP if "siglip" in self.model.lower() else SIGLIP
+        return None if choice in ("none", "false", "off") else self.second
 
 
 class LayerParams(Section):
@@ -136,8 +153,10 @@ class LayerParams(Section):
 
 
 class HeadParams(Section):
-    nec: float = Field(default=10, ge=1)
-    """Non-zero weights per class, on average: met exactly unless there are too few concepts."""
+    rules: Literal["sensible", "free"] = "sensible"
+    """`sensible` [counts a concept](evidence.md#rules) only where present, for a class that shows it; or `free`."""
+    nec: Annotated[float, Field(ge=1)] | Literal["auto"] = "auto"
+    """Weights per class, on average, if so many can be used; `auto` takes the fewest that do about as well as any."""
     lam: float | None = Field(default=None, gt=0)
     """The elastic net's λ, in place of `head.nec`."""
     alpha: float = Field(default=0.99, gt=0, le=1)
@@ -181,6 +200,8 @@ class PromotionParams(Section):
     """The share of its right answers that a class may lose."""
     relabelled: float = Field(default=0.2, ge=0, le=1)
     """The share of a class that may be relabelled without a hold."""
+    evidence_drop: float = Field(default=0.25, ge=0, le=1)
+    """The share of the decisions that may move from names that hold to others, without a hold."""
     min_images: int = Field(default=30, ge=1)
     """The fewest comparable validation images that the gate decides on."""
 

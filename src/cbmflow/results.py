@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from cbmflow.audit.checks.performance import UNEVEN
-from cbmflow.audit.findings import Finding, Verdict
+from cbmflow.audit.findings import Finding, Verdict, counted
 from cbmflow.audit.measures import Lead
 from cbmflow.data.dataset import SkippedFile
 from cbmflow.edits import Edit
+from cbmflow.method.standing import STANDINGS
 from cbmflow.promotion.changes import ChangedAnswer, Changes
 from cbmflow.promotion.gate import Ruling
-from cbmflow.report.text import change_lines, edit_lines, finding_lines
+from cbmflow.report.text import change_lines, edit_lines, evidence_line, finding_lines
 
 _LISTED = 10
 
@@ -37,6 +38,8 @@ class _WithVerdict:
     def _copy_metrics(self, *names: str) -> None:
         for name in names:
             object.__setattr__(self, name, self.metrics.get(name))
+        shares = {standing: self.metrics[f"evidence_{standing}"] for standing in STANDINGS}
+        object.__setattr__(self, "evidence_share", shares)
 
     def _repr_html_(self) -> str:
         from cbmflow.report.pages import notebook_view
@@ -76,6 +79,9 @@ class RunResult(_WithVerdict):
     computed: dict[str, float]
     """The steps that were not cached, with the seconds that each took."""
     balanced_accuracy: float = field(init=False)
+    evidence_share: dict[str, float] = field(init=False)
+    domain: str | None = None
+    """What the images were taken to show."""
 
     def __post_init__(self) -> None:
         self._copy_metrics("accuracy", "balanced_accuracy", "nec")
@@ -92,10 +98,14 @@ class RunResult(_WithVerdict):
     def figures(self) -> list[str]:
         metrics, images, data = self.metrics, self.images, "synthetic road signs" if self.synthetic else "images"
         probe = f"; a dense probe gets {metrics['dense_accuracy']:.1%}"
+        patterns = int(metrics["patterns"])
         lines = [
             *_accuracy_lines(metrics, f"{metrics['images_test']:.0f} unseen {data}", probe),
-            f"  Concepts  {self.nec:.1f} per class, from {self.concepts} kept of "
-            f"{metrics['concepts_proposed']:.0f} proposed",
+            evidence_line(self.evidence_share),
+            f"  Concepts  {self.nec:.1f} per class, from {self.concepts - patterns} kept of "
+            f"{metrics['concepts_proposed']:.0f} proposed"
+            + (f", and {counted(patterns, 'pattern', 'patterns')}" if patterns else "")
+            + (f"; the images show {self.domain}" if self.domain else ""),
             f"  Images    {images['train']} train, {images['val']} val, {images['test']} test, {images['skipped']} "
             f"skipped, in {len(self.classes)} classes; {self.embedded} embedded in this run",
             f"  Report    {self.report}",
@@ -192,6 +202,7 @@ class AuditResult(_WithVerdict):
     metrics: dict[str, float]
     report: Path
     balanced_accuracy: float | None = field(init=False)
+    evidence_share: dict[str, float] = field(init=False)
 
     def __post_init__(self) -> None:
         self._copy_metrics("accuracy", "balanced_accuracy")
@@ -203,7 +214,7 @@ class AuditResult(_WithVerdict):
         accuracy = ["  Accuracy  unknown, as the images have no labels"]
         if self.accuracy is not None:
             accuracy = _accuracy_lines(self.metrics, f"the {self.labelled} with a label")
-        return [*accuracy, f"  Report    {self.report}"]
+        return [*accuracy, evidence_line(self.evidence_share), f"  Report    {self.report}"]
 
     def summary(self) -> str:
         return "\n".join(

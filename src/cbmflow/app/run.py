@@ -10,7 +10,7 @@ from cbmflow.app.settings import assigned_keys, settings
 from cbmflow.concepts.llm import remote
 from cbmflow.concepts.llm.answers import Answers
 from cbmflow.concepts.sources.llm import LlmSource
-from cbmflow.encoders.spec import resolve
+from cbmflow.encoders.spec import SAME_TEACHERS, resolve
 from cbmflow.errors import UserError
 from cbmflow.logs import log
 from cbmflow.params import Params
@@ -75,6 +75,13 @@ def _try_models(workspace: Workspace, inputs: Inputs, assigned: set[str]) -> Non
         EmbeddedLlm(params.llm.model).tokenizer()
     if "teacher.model" in assigned:
         resolve(params.teacher.model, "teacher.model")
+    if "teacher.second" in assigned and (second := params.teacher.second_model):
+        weights = {
+            resolve(name, key).sha256
+            for name, key in ((second, "teacher.second"), (params.teacher.model, "teacher.model"))
+        }
+        if len(weights) == 1:
+            raise UserError(SAME_TEACHERS)
     if any(key.startswith("backbone.") for key in assigned - {"backbone.precision"}):
         from cbmflow.encoders import own
 

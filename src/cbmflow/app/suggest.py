@@ -31,6 +31,7 @@ class ScoredSuggestion:
     gain: int
     """With `confused`, on the training images."""
     validation: Score
+    evidence: str
 
 
 @dataclass(frozen=True)
@@ -45,7 +46,8 @@ def _rows(
     versions: ModelVersions, version: ModelVersion, items: list[Item]
 ) -> tuple[list[Item], np.ndarray, np.ndarray]:
     blocks = versions.features(version.backbone, sorted({item.sha256 for item in items[:_MOST_IMAGES]}))
-    z = {h: row for hashes, rows in blocks for h, row in zip(hashes, version.bottleneck.transform(rows), strict=True)}
+    model = version.bottleneck
+    z = {h: row for hashes, rows in blocks for h, row in zip(hashes, model.counted(model.transform(rows)), strict=True)}
     if not (items := [item for item in items if item.sha256 in z]):
         raise UserError(f"The images of version {version.number} are not at hand. Use: dvc fetch --all-commits")
     number = {label: k for k, label in enumerate(version.classes)}
@@ -79,7 +81,15 @@ def advise(workspace: Workspace, reference: str, count: int) -> Advice:
         figures = float(z[found.row, made.concept]), made.change, found.confused, found.gain
         scored = score(made.applied(coef))
         listed.append(
-            ScoredSuggestion(_file(versions, version, items[found.row]), names[0], names[1], names[2], *figures, scored)
+            ScoredSuggestion(
+                _file(versions, version, items[found.row]),
+                names[0],
+                names[1],
+                names[2],
+                *figures,
+                scored,
+                model.evidence[made.concept],
+            )
         )
     overall = score(together) if listed else None
     return Advice(number, len(items), listed, overall)

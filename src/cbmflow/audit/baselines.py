@@ -1,4 +1,4 @@
-"""The classifiers that a concept model is compared with. Each is linear in some features."""
+"""The classifiers that a concept model is compared with. Each is linear in some features, or in rectified ones."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -21,8 +21,13 @@ class Linear:
     intercept: np.ndarray
     curve: np.ndarray = field(default_factory=lambda: np.zeros((0, 2)))
     """NEC and validation accuracy."""
+    centre: np.ndarray | None = None
+    projection: np.ndarray | None = None
+    """With these two, it is linear in the positive parts of a layer's activations."""
 
     def logits(self, features: np.ndarray) -> np.ndarray:
+        if self.projection is not None:
+            features = ((features - self.centre) @ self.projection.T).clip(min=0)
         return features @ self.coef.T + self.intercept
 
     def predict(self, features: Matrix) -> np.ndarray:
@@ -58,6 +63,9 @@ def control(
 ) -> Linear:
     """A head like the model's on another `layer`."""
     head = ConceptBottleneck(**params.for_estimator()).fit_head(*train, layer, [], val).head_
-    coef = (head.coef_ @ layer.weight).astype(np.float32)
     curve = np.array([(point.nec, point.accuracy) for point in head.curve_])
+    if params.rules == "sensible":
+        used = head.coef_.any(axis=0)
+        return Linear(head.coef_[:, used].astype(np.float32), head.intercept_, curve, layer.centre, layer.weight[used])
+    coef = (head.coef_ @ layer.weight).astype(np.float32)
     return Linear(coef, head.intercept_ - coef @ layer.centre, curve)

@@ -13,7 +13,6 @@ from cbmflow.audit.measures import log_odds
 from cbmflow.data.decode import ImageSource
 from cbmflow.explain.settling import LEAST_R2, Explanation
 from cbmflow.method.bottleneck import Bottleneck, Decision
-from cbmflow.method.flips import smallest_flips
 from cbmflow.model import ConceptModel
 
 _MAPPED = 3
@@ -51,14 +50,14 @@ def _opposed(slope: float, drop: float) -> bool:
 def _over_concepts(bottleneck: Bottleneck, z: np.ndarray, groups: list[list[str]], seed: int) -> dict[str, Any] | None:
     """LIME and occlusion over the concepts that the predicted class and its nearest rivals use."""
     coef, intercept = bottleneck.head()
-    logits = coef @ z + intercept
+    logits = coef @ (counted := bottleneck.counted(z)) + intercept
     leading = np.argsort(-logits, kind="stable")[: 1 + _RIVALS]
     stakes = abs(coef[leading]).max(axis=0) * (1 + abs(z))
     if not len(used := np.argsort(-stakes, kind="stable")[: min(np.count_nonzero(stakes), _MOST_CONCEPTS)]):
         return None
 
     def score(rows: np.ndarray) -> np.ndarray:
-        return log_odds(logits + (rows - z[used]) @ coef[:, used].T, leading[0])
+        return log_odds(logits + (bottleneck.counted(rows) - counted[used]) @ coef[:, used].T, leading[0])
 
     standardised = np.outer([-1, 1], np.ones(len(used)))  # stands in for the training activations
     lime = explain.lime_tabular(score, z[used], standardised, features=len(used), seed=seed)
@@ -81,16 +80,18 @@ def _over_concepts(bottleneck: Bottleneck, z: np.ndarray, groups: list[list[str]
 def _what_if(bottleneck: Bottleneck, features: np.ndarray) -> dict[str, Any]:
     """What the page's sliders start from: the concepts of the leading classes, of the flips and of any override."""
     z, (coef, intercept) = bottleneck.transform(features)[0].astype(float), bottleneck.head()
-    flips = smallest_flips(z, coef, intercept, bottleneck.classes, bottleneck.concepts)
-    logits = coef @ z + intercept
+    flips, logits = bottleneck.flips(features[0]), coef @ bottleneck.counted(z) + intercept
     leading = coef[np.argsort(-logits, kind="stable")[: 1 + _RIVALS]]
     stakes = abs(leading[0] - leading[1]) * (1 + abs(z))
     named = {change.concept for flip in (flips.smallest, flips.one_concept) if flip for change in flip.changes}
     first = {*bottleneck.overrides, *([flips.one_concept.changes[0].concept] if flips.one_concept else [])}
     shown = [j for j, name in enumerate(bottleneck.concepts) if leading[:, j].any() or name in named | first]
     shown.sort(key=lambda j: (bottleneck.concepts[j] not in first, -stakes[j]))
-    sliders = [{"concept": bottleneck.concepts[j], "activation": float(z[j])} for j in shown]
-    return {"logits": logits.tolist(), "sliders": sliders, "flips": asdict(flips)}
+    sliders = [
+        {"concept": bottleneck.concepts[j], "activation": float(z[j]), "evidence": bottleneck.evidence[j]}
+        for j in shown
+    ]
+    return {"logits": logits.tolist(), "rectified": bottleneck.rectified, "sliders": sliders, "flips": asdict(flips)}
 
 
 def _regions(lime: explain.LimeResult, alone: Mapping[int, float]) -> Iterator[dict[str, Any]]:

@@ -40,11 +40,11 @@ def verdict(findings: Sequence[Finding]) -> Verdict:
     return Verdict("clear", "The checks that were made found nothing serious")
 
 
-def quoted(names: Sequence[str]) -> str:
+def quoted(names: Sequence[str], most: int = _NAMED) -> str:
     """The first few of `names`, for a sentence."""
-    parts = [f"'{name}'" for name in names[:_NAMED]]
-    if len(names) > _NAMED:
-        parts.append(f"{len(names) - _NAMED} more")
+    parts = [f"'{name}'" for name in names[:most]]
+    if len(names) > most:
+        parts.append(f"{len(names) - most} more")
     return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
 
 

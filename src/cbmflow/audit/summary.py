@@ -12,7 +12,8 @@ from cbmflow.files import as_json
 FORMAT = 2
 _NEVER_CHECKED = (
     "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background.",
-    "Whether each concept measures what its name says, fairness to groups of people, and images unlike these.",
+    "Whether a person would agree with each name: two teachers can share a mistake.",
+    "Fairness to groups of people, and images unlike these.",
 )
 
 

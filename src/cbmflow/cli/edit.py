@@ -116,16 +116,18 @@ def _scored(score: Score) -> str:
 
 def _suggest(workspace: Workspace, model: str, count: int) -> Output:
     from cbmflow.app.suggest import advise
+    from cbmflow.method.standing import shown_as
 
     advice = advise(workspace, model, count)
     if not advice.together:
         return Output(advice, f"No correction gains anything on the {advice.chosen_on} training images.")
     lines = [f"Ranked on {advice.chosen_on} training images, and scored on {advice.together.images} validation images."]
     for rank, found in enumerate(advice.suggestions, 1):
+        phrase = f"NOT {found.concept}" if found.activation < 0 else found.concept
         words = "--image", str(found.image), "--label", found.label, "--concept", found.concept
         lines += [
             f"\n{rank}. '{found.label}' is taken for '{found.predicted}' {found.confused} times. Use "
-            f"'{'NOT ' if found.activation < 0 else ''}{found.concept}': {found.gain:+} in training.",
+            f"{shown_as(repr(phrase), found.evidence)}: {found.gain:+} in training.",
             f"   In validation it {_scored(found.validation)}.",
             f"   {to_type(workspace, 'edit', *words, '--model', str(advice.version), '--dry-run')}",
         ]

@@ -75,7 +75,7 @@ def _override(assignment: str) -> tuple[str, float]:
 def _describe(name: str, decision: Decision, shown: int | None) -> str:
     listed = decision.contributions[:shown]
     lines = [f"{name}: {decision.label} ({min(decision.probability, 0.999):.1%})"]
-    lines += [f"  {term.contribution:+6.2f}  {term.phrase}" for term in listed]
+    lines += [f"  {term.contribution:+6.2f}  {term.shown}" for term in listed]
     if listed:
         lines.append(f"  {decision.logit - sum(term.contribution for term in listed):+6.2f}  (bias and the rest)")
     return "\n".join(lines)

@@ -1,18 +1,20 @@
-"""The five filters. Each takes the concepts still standing and says which it drops, and why."""
+"""The filters. Each takes the concepts still standing and says which it drops, and why."""
 
 import re
 from collections import Counter
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Collection, Mapping, Sequence
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
 from pydantic import BaseModel
 
+from cbmflow.concepts import wording
 from cbmflow.concepts.names import words
 from cbmflow.concepts.pool import PINNED, Concept, Drop, Drops
 from cbmflow.errors import UserError
 from cbmflow.matrices import Matrix
+from cbmflow.method.standing import Standing
 from cbmflow.params import FilterParams
 
 FILTERS = {
@@ -21,8 +23,17 @@ FILTERS = {
     "concept_similarity": "too like another concept",
     "presence": "absent from the training images",
     "agreement": "not expressible by the backbone",
+    "evidence": "not borne out by the images",
     "second_round": "no help on validation",
     "ban": "banned, or a stand-in for a banned concept",
+}
+DOUBTS = {
+    "teachers": "a second teacher sees it in other images",
+    "absent": "even where it is highest, the images do not seem to have it",
+    "alternative": "even where it is highest, the teacher prefers '{}'",
+    "opposite": "it is high where '{}' is",
+    "class": "it is no higher in the class that it was proposed for",
+    "colour": "it names a colour, and the images are grey",
 }
 PAPER_PRESENCE = 0.25
 PAPER_AGREEMENT = 0.45
@@ -30,6 +41,15 @@ _LEAST_AGREEMENT = 0.1
 _SHARE_OF_MEDIAN = 0.8
 _TOP_IMAGES = 5
 _AUTO_IMAGES = 10_000
+
+
+@dataclass(frozen=True)
+class Doubt:
+    sign: str
+    like: str | None = None
+
+    def __str__(self) -> str:
+        return DOUBTS[self.sign].format(self.like)
 
 
 @dataclass(frozen=True)
@@ -43,11 +63,40 @@ class Fate:
     """Under the filter that dropped it; for a kept concept, its agreement with CLIP."""
     threshold: float | None
     like: str | None
+    evidence: Standing = "unsupported"
+    support: float | None = None
+    """How well the two teachers' scores correlate. None if its name was not tested."""
+    doubt: str | None = None
+    """Why its name failed the test."""
+
+    @property
+    def reason(self) -> str:
+        """Why it was dropped."""
+        reason = FILTERS[str(self.dropped_by)]
+        if self.doubt and self.dropped_by == "evidence":
+            return f"{reason}: {self.doubt}"
+        return f"{reason} ('{self.like}')" if self.like else reason
+
+
+@dataclass(frozen=True)
+class NameTest:
+    """The test of a pool's names, as a whole."""
+
+    images: int
+    least_support: float
+    understood: bool
+    """Whether the teacher makes sense of these images."""
+    second: str = ""
+    """The second teacher's name."""
 
 
 class FilteredConcepts(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     concepts: list[Fate]
+    test: NameTest | None = None
+
+    def with_fates(self, fates: Sequence[Fate]) -> "FilteredConcepts":
+        return FilteredConcepts(concepts=list(fates), test=self.test)
 
 
 def fates(concepts: Sequence[Concept], drops: Mapping[str, Drop], agreement: Mapping[str, float]) -> list[Fate]:
@@ -59,23 +108,59 @@ def fates(concepts: Sequence[Concept], drops: Mapping[str, Drop], agreement: Map
     ]
 
 
+def proposed_for(all_fates: Sequence[Fate]) -> dict[str, set[str]]:
+    """Each concept's classes, with those of the duplicates that it replaced. A pinned one is tied to no class."""
+    classes = {fate.concept: set(fate.classes) for fate in all_fates}
+    for fate in all_fates:
+        if fate.dropped_by == "concept_similarity" and classes.get(str(fate.like)):
+            classes[str(fate.like)] |= set(fate.classes)
+    return classes | {fate.concept: set() for fate in all_fates if PINNED in fate.sources}
+
+
+def after_test(fate: Fate, support: float, doubt: Doubt | None, least_support: float) -> Fate:
+    """A pinned concept stays even if its name fails."""
+    if not doubt:
+        return replace(fate, evidence="supported", support=support)
+    fate = replace(fate, support=support, doubt=str(doubt))
+    if PINNED in fate.sources:
+        return fate
+    return replace(fate, kept=False, dropped_by="evidence", score=support, threshold=least_support, like=doubt.like)
+
+
 def sparing_pinned(pool: Sequence[Concept], drops: Drops) -> Drops:
     pinned = {concept.concept for concept in pool if PINNED in concept.sources}
     return {concept: drop for concept, drop in drops.items() if concept not in pinned}
 
 
 def by_wording(pool: Sequence[Concept], classes: Sequence[str], params: FilterParams) -> Drops:
-    """Filter 1, and the part of filter 2 that needs no model."""
-    long = too_long([concept.concept for concept in pool], params.max_length)
+    """Filter 1, and the part of filter 2 that needs no model. A person's own phrase may be as long as they like."""
+    long = too_long([concept.concept for concept in pool if not concept.is_own], params.max_length)
     return sparing_pinned(pool, names_a_class(pool, classes, params.class_similarity) | long)
 
 
-def by_meaning(concepts: Sequence[str], classes: Sequence[str], similarity: np.ndarray, params: FilterParams) -> Drops:
-    """Filters 2 and 3. `similarity` is square, over the concepts followed by the classes."""
+def by_meaning(
+    concepts: Sequence[str],
+    classes: Sequence[str],
+    similarity: np.ndarray,
+    params: FilterParams,
+    own: Collection[str] = (),
+) -> Drops:
+    """Filters 2 and 3. `similarity` is square, over the concepts followed by the classes.
+
+    Opposites are alike as text, but are no duplicates. Nor are two of a person's `own` that they told apart by a word.
+    """
+
+    def distinct(one: str, other: str) -> bool:
+        if one in own and other in own and stems_of(one) != stems_of(other) and wording.differ_in_one_word(one, other):
+            return True
+        return wording.are_opposites(one, other)
+
     count = len(concepts)
     drops = like_a_class(concepts, classes, similarity[:count, count:], params.class_similarity)
     if left := [i for i, concept in enumerate(concepts) if concept not in drops]:
-        drops |= like_another([concepts[i] for i in left], similarity[np.ix_(left, left)], params.concept_similarity)
+        drops |= like_another(
+            [concepts[i] for i in left], similarity[np.ix_(left, left)], params.concept_similarity, distinct
+        )
     return drops
 
 
@@ -91,16 +176,33 @@ def stems_of(text: str) -> str:
     return f" {' '.join(stems) or text} "
 
 
+def _telling_words(classes: Sequence[str]) -> dict[str, list[str]]:
+    """For each class, the stems of the words before its last that no other class has, and that are no attribute."""
+    stems = {label: stems_of(label).split() for label in classes}
+    shared = Counter(stem for some in stems.values() for stem in set(some))
+    before_last = {
+        label: [w for w in words(label).split()[:-1] if len(w) > 3 and not wording.is_attribute(w)] for label in classes
+    }
+    return {
+        label: [stems_of(w) for w in some if shared[stems_of(w).strip()] == 1] for label, some in before_last.items()
+    }
+
+
 def names_a_class(concepts: Sequence[Concept], classes: Sequence[str], threshold: float) -> Drops:
     """A class name, or a phrase that holds the class it was proposed for.
 
-    To CLIP, "a field of tulips" is the class "tulips" under another name, and would explain nothing.
+    To CLIP, "a field of tulips" is the class "tulips" under another name, and would explain nothing. So is an LLM's
+    "a stop line" for the class "stop sign".
     """
-    by_stems = {stems_of(label): label for label in classes}
+    by_stems, telling = {stems_of(label): label for label in classes}, _telling_words(classes)
     drops = {}
     for concept in concepts:
         stems = stems_of(concept.concept)
         label = by_stems.get(stems) or next((label for label in concept.classes if stems_of(label) in stems), None)
+        if label is None and not concept.is_own:
+            label = next(
+                (label for label in concept.classes if any(word in stems for word in telling.get(label, []))), None
+            )
         if label is not None:
             drops[concept.concept] = Drop("class_similarity", 1.0, threshold, label)
     return drops
@@ -115,14 +217,20 @@ def like_a_class(concepts: Sequence[str], classes: Sequence[str], similarity: np
     }
 
 
-def like_another(concepts: Sequence[str], similarity: np.ndarray, threshold: float) -> Drops:
+def like_another(
+    concepts: Sequence[str],
+    similarity: np.ndarray,
+    threshold: float,
+    distinct: Callable[[str, str], bool] = wording.are_opposites,
+) -> Drops:
     """Filter 3. Of two concepts that are too alike, the one more like the whole pool stays, whatever their order."""
     typical = similarity.mean(axis=1, dtype=np.float64).round(6)
     kept: list[int] = []
     drops = {}
     for i in sorted(range(len(concepts)), key=lambda i: (-typical[i], concepts[i])):
-        twin = kept[similarity[i, kept].argmax()] if kept else None
-        if twin is not None and similarity[i, twin] >= threshold:
+        close = (kept[place] for place in np.flatnonzero(similarity[i, kept] >= threshold).tolist())
+        if twins := [j for j in close if not distinct(concepts[i], concepts[j])]:
+            twin = max(twins, key=similarity[i].__getitem__)
             drops[concepts[i]] = Drop("concept_similarity", float(similarity[i, twin]), threshold, concepts[twin])
         else:
             kept.append(i)
@@ -158,6 +266,15 @@ def inexpressible(concepts: Sequence[str], scores: np.ndarray, cutoff: float | L
 def _below(name: str, concepts: Sequence[str], scores: np.ndarray, threshold: float) -> Drops:
     pairs = zip(concepts, scores.tolist(), strict=True)
     return {concept: Drop(name, score, threshold) for concept, score in pairs if score < threshold}
+
+
+def kept_or_refuse(fates: Sequence[Fate]) -> list[Fate]:
+    if kept := [fate for fate in fates if fate.kept]:
+        return kept
+    raise UserError(
+        "No concept's name is borne out by the images, and there is no pattern to use in their place. Set "
+        "concepts.patterns to true, list what can be seen in concepts.file, or set teacher.second to none."
+    )
 
 
 def survivors(concepts: Sequence[Concept], drops: Mapping[str, Drop]) -> list[str]:

@@ -9,6 +9,7 @@ from pydantic import BaseModel, Field
 
 from cbmflow.concepts.llm.questions import Reply
 from cbmflow.concepts.names import words
+from cbmflow.concepts.patterns import Pattern, is_pattern
 from cbmflow.errors import UserError
 
 PINNED = "pinned"
@@ -21,6 +22,13 @@ class Concept:
     """``file``, ``conceptnet``, ``added``, ``pinned``, or the kinds of question that it answered."""
     classes: list[str] = field(default_factory=list)
     """The classes that it was proposed for."""
+    alternatives: list[str] = field(default_factory=list)
+    """What may be seen in its place."""
+
+    @property
+    def is_own(self) -> bool:
+        """Whether a person wrote it."""
+        return not {"file", "added", PINNED}.isdisjoint(self.sources)
 
 
 @dataclass(frozen=True)
@@ -41,14 +49,27 @@ class Answer(BaseModel):
     reply: Reply
 
 
+class DomainGuess(BaseModel):
+    domain: str | None
+    """What the images seem to show. None, if they are of all sorts."""
+    classes: list[str]
+    """It holds for as long as the data has these."""
+
+
 class Pool(BaseModel):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 2
     source: str
     concepts: list[Concept]
     answers: list[Answer] = []
     open_questions: int = 0
     dropped: Drops = Field(default={}, exclude_if=lambda drops: not drops)
     """The concepts of a second round that were tried, and not kept."""
+    guess: DomainGuess | None = None
+    patterns: list[Pattern] = []
+    """All that the workspace has found, so that a number is never used twice."""
+
+    def domain(self, given: str | None) -> str | None:
+        return given or (self.guess.domain if self.guess else None)
 
     def without(self, dropped: Drops) -> "Pool":
         return self.model_copy(update={"dropped": self.dropped | dropped})
@@ -60,7 +81,10 @@ class Pool(BaseModel):
 
 def joined(pools: Sequence[Pool], classes: Sequence[str]) -> Pool:
     source = ", ".join(pool.source for pool in pools)
-    if not (concepts := merged((concept for pool in pools for concept in pool.concepts), classes)):
+    concepts = merged((concept for pool in pools for concept in pool.concepts), classes)
+    if taken := [concept.concept for concept in concepts if concept.is_own and is_pattern(concept.concept)]:
+        raise UserError(f"'{taken[0]}' is how patterns are named. In its place, list a phrase for what can be seen.")
+    if not (concepts := [concept for concept in concepts if not is_pattern(concept.concept)]):
         raise UserError(
             f"{source} has nothing on any class, such as '{classes[0]}'. Name the classes in plain English, or add "
             "concepts.file or concepts.with_llm."
@@ -80,6 +104,7 @@ def merged(concepts: Iterable[Concept], classes: Sequence[str] = ()) -> list[Con
             text,
             sorted({source for concept in alike[text] for source in concept.sources}),
             sorted({k if k in classes else labels.get(words(k).casefold(), k) for c in alike[text] for k in c.classes}),
+            sorted({other for concept in alike[text] for other in concept.alternatives}),
         )
         for text in sorted(alike)
     ]

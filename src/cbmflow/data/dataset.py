@@ -1,7 +1,8 @@
 """The manifest of a data version: which images it holds, with their labels and splits."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from itertools import chain, islice, zip_longest
 from operator import not_
 from typing import Literal
 
@@ -66,6 +67,13 @@ class Dataset(BaseModel, frozen=True):
         thinned = {item.split for item in self.images if item.group not in groups} & set(splits)
         images = [item for item in self.images if item.group not in groups or item.split not in thinned]
         return self.model_copy(update={"images": images})
+
+    def evenly(self, split: str, count: int) -> list[Item]:
+        """Up to `count` images of a split, taken from the classes in turn."""
+        by_class = defaultdict(list)
+        for item in self.split(split):
+            by_class[item.label].append(item)
+        return list(islice(filter(None, chain.from_iterable(zip_longest(*by_class.values()))), count))
 
     def counts(self) -> dict[str, int]:
         sizes = Counter(item.split for item in self.images)

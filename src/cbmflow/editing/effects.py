@@ -7,7 +7,7 @@ import numpy as np
 
 from cbmflow.audit.checks.shortcuts import Reliance
 from cbmflow.audit.findings import counted, quoted
-from cbmflow.concepts.filters import FILTERS, Fate
+from cbmflow.concepts.filters import Fate
 from cbmflow.editing.bans import NuisanceSample
 from cbmflow.edits import Edit, EditStatus, in_force
 from cbmflow.method import editing
@@ -68,7 +68,7 @@ def apply(
 def _why_dropped(fate: Fate | None) -> str:
     if not fate:
         return "It is no longer in the pool of concepts."
-    return f"It is dropped as {FILTERS[str(fate.dropped_by)]}" + (f" ('{fate.like}')." if fate.like else ".")
+    return f"It is dropped as {fate.reason}."
 
 
 def _addition(edit: Edit, model: Bottleneck, fate: Fate) -> Result:
@@ -77,7 +77,8 @@ def _addition(edit: Edit, model: Bottleneck, fate: Fate) -> Result:
         return "stale", _why_dropped(fate) + hint
     users = [model.classes[k] for k in np.flatnonzero(model.head()[0][:, model.concepts.index(edit.concept)])]
     use = f"It is in the rule of {quoted(users)}" if users else "No class's rule uses it"
-    return "applied", f"{use}. Its agreement with CLIP is {fate.score:.2f}."
+    doubt = f" Its name is unsupported: {fate.doubt}." if fate.doubt else ""
+    return "applied", f"{use}. Its agreement with CLIP is {fate.score:.2f}.{doubt}"
 
 
 def _turned(tried: Reliance) -> str:
@@ -127,7 +128,7 @@ def _correct(
     if features is None:
         return "stale", "Its image is missing from edit-images. Fetch it with: dvc pull"
     (coef, intercept), z = model.head(), model.transform(features)[0].astype(float)
-    logits, label = coef @ z + intercept, model.classes.index(edit.label)
+    logits, label = coef @ model.counted(z) + intercept, model.classes.index(edit.label)
     predicted = model.classes[logits.argmax()]
     if predicted == edit.label:
         return "unneeded", f"The model already calls the image '{edit.label}'."
@@ -136,7 +137,7 @@ def _correct(
     if banned := [name for name in (edit.label, predicted) if edit.concept in barred.get(name, [])]:
         return "stale", f"'{edit.concept}' is banned for '{banned[0]}'."
     concept = model.concepts.index(edit.concept)
-    if abs(z[concept]) < editing.LEAST_ACTIVATION:
+    if abs(model.counted(z)[concept]) < editing.LEAST_ACTIVATION:
         strongest = [model.concepts[j] for j in np.argsort(-z)[:_SUGGESTED] if z[j] >= editing.LEAST_ACTIVATION]
         return "stale", (
             f"'{edit.concept}' is barely active in the image ({z[concept]:+.2f} standard deviations; it takes "

@@ -8,7 +8,8 @@ from pathlib import Path
 from typing import TYPE_CHECKING
 
 from cbmflow import files
-from cbmflow.concepts.filters import FILTERS, Fate, stems_of
+from cbmflow.concepts.filters import Fate, stems_of
+from cbmflow.concepts.patterns import is_pattern
 from cbmflow.data.listing import printable
 from cbmflow.data.sheets import tidied
 from cbmflow.edits import NUISANCES, Act, Edit, EditStatus, in_force
@@ -47,9 +48,7 @@ def _kept(typed: str, fates: dict[str, Fate]) -> str:
     dropped = {name.casefold(): fate for name, fate in fates.items() if not fate.kept}
     kept = [name for name, fate in fates.items() if fate.kept]
     if typed not in kept and (fate := dropped.get(tidied(typed).casefold())):
-        raise UserError(
-            f"'{typed}' is not in the model, as it is {FILTERS[str(fate.dropped_by)]}. Choose another. {_LISTING}"
-        )
+        raise UserError(f"'{typed}' is not in the model, as it is {fate.reason}. Choose another. {_LISTING}")
     return among(typed, kept, "concept", _LISTING)
 
 
@@ -90,6 +89,8 @@ def entries_for(request: EditRequest, edits: list[Edit], model: ModelFolder, cop
     for kind, typed in [*(("add", typed) for typed in request.add), *(("pin", typed) for typed in request.pin)]:
         if not (concept := tidied(typed)) or not concept.isprintable():
             raise UserError(f"--{kind} needs a short phrase, such as 'a long green stem'.")
+        if is_pattern(concept):
+            raise UserError(f"'{concept}' is how patterns are named. Give a phrase for what can be seen.")
         concept = next(
             (name for name in (concept, *fates) if name in fates and name.casefold() == concept.casefold()), concept
         )

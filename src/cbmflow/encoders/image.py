@@ -13,12 +13,12 @@ import numpy as np
 import torch
 from PIL import Image
 
-from cbmflow import devices, limits
+from cbmflow import devices, hub, limits
 from cbmflow.data.budget import PixelBudget
 from cbmflow.data.decode import ImageSource, decode
 from cbmflow.encoders import cpu
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
-from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
+from cbmflow.encoders.spec import CLASSIFIER, FROM_HUB, EncoderSpec, text_config
 from cbmflow.errors import CbmflowError
 from cbmflow.logs import log
 
@@ -204,6 +204,14 @@ def shared_encoder(spec: EncoderSpec) -> Encoder:
     return _encoders[spec.fingerprint]
 
 
+@torch.inference_mode()
+def embed_a_few(spec: EncoderSpec, sources: Sequence[ImageSource]) -> np.ndarray:
+    """In plain PyTorch, as compiling would take longer than they do."""
+    with _loading:
+        encoder = Encoder(spec.plain, _shared_parts(spec))
+    return encoder(encoder.normalise([encoder.view(source) for source in sources])).cpu().numpy()
+
+
 def computes_as_named(spec: EncoderSpec) -> bool:
     """Whether this machine runs the encoder at its spec's precision. Only trying tells that the network converts."""
     if spec.precision == "fp32":
@@ -235,7 +243,17 @@ def load_clip(spec: EncoderSpec) -> tuple[Any, Any]:
     import open_clip
     from open_clip.transform import PreprocessCfg, image_transform_v2
 
-    clip = open_clip.create_model(spec.architecture, str(spec.weights()), force_preprocess_cfg=spec.preprocess)
+    weights, config = spec.weights(), text_config(spec)
+    options: dict[str, Any] = {"force_preprocess_cfg": spec.preprocess}
+    if tower := config.get("hf_model_name"):  # transformers would ask the hub for its description each time
+        options["text_cfg"] = config | {
+            "hf_model_name": str(hub.weights_file(tower, ["config.json"]).parent),
+            "hf_model_pretrained": False,
+        }
+    if spec.architecture == FROM_HUB:
+        clip = open_clip.create_model(f"local-dir:{weights.parent}", **options)
+    else:
+        clip = open_clip.create_model(spec.architecture, str(weights), **options)
     return clip.eval(), image_transform_v2(PreprocessCfg(**clip.visual.preprocess_cfg), is_train=False)
 
 

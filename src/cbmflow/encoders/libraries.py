@@ -11,7 +11,7 @@ from cbmflow import hub
 from cbmflow.encoders import factories
 from cbmflow.encoders.image import load_clip
 from cbmflow.encoders.preprocessing import Transform
-from cbmflow.encoders.spec import resolve, timm_config
+from cbmflow.encoders.spec import FROM_HUB, resolve, timm_config
 from cbmflow.errors import UserError, describe, suggest
 from cbmflow.logs import log
 
@@ -44,6 +44,10 @@ def _timm(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
 def _open_clip(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     clip, transform = load_clip(spec := resolve(f"open_clip:{model}", _KEY))
     return LoadedNetwork(clip.visual, transform, source=spec.revision)
+
+
+def _open_clip_from_hub(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
+    return _open_clip(f"{FROM_HUB}:{model}", root, pretrained)
 
 
 def _torchvision(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
@@ -125,5 +129,12 @@ def _python(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
     return LoadedNetwork(network, transform, False, source)
 
 
-OPENERS = {"timm": _timm, "open_clip": _open_clip, "torchvision": _torchvision, "hf": _hugging_face, "python": _python}
+OPENERS = {
+    "timm": _timm,
+    "open_clip": _open_clip,
+    FROM_HUB: _open_clip_from_hub,
+    "torchvision": _torchvision,
+    "hf": _hugging_face,
+    "python": _python,
+}
 """Each takes the model's name, the workspace, and whether its published weights are wanted."""

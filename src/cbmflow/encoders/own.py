@@ -73,6 +73,10 @@ def prepare(params: BackboneParams, root: Path, classes: int) -> NetworkParts:
     network = opened.network.eval().requires_grad_(False)
     try:
         preprocess = preprocessing.describe(opened.transform)
+        if params.view == "whole":
+            if "resize" not in preprocess:
+                raise UserError(f"{params.model} has a preprocessing of its own kind. Set backbone.view to auto.")
+            preprocess["resize"] = preprocess["crop"]
         pixels = packed.trial_pixels(preprocessing.rebuilt(preprocess, opened.transform))
         last, width = layers.last_run(network, pixels.clone()) or ("", 0)
         if not (last.partition(".")[0] in _HEADS or opened.classifies or (library == "python" and width == classes)):

@@ -1,5 +1,6 @@
 """From a model's name to the exact weights and preprocessing that it stands for."""
 
+import json
 from dataclasses import field, fields, replace
 from functools import cache
 from pathlib import Path
@@ -15,9 +16,14 @@ from cbmflow.files import digest, file_sha256
 # Raise this when a change to decoding or preprocessing changes any embedding.
 _PIXELS_VERSION = 1
 EXAMPLES = (
-    "Write it as open_clip:ViT-B-32/openai, timm:resnet18.a1_in1k, hf:facebook/dinov2-small, torchvision:resnet50 or "
-    "python:module:factory."
+    "Write it as open_clip:ViT-B-32/openai, hf-hub:imageomics/bioclip, timm:resnet18.a1_in1k, "
+    "hf:facebook/dinov2-small, torchvision:resnet50 or python:module:factory."
 )
+SAME_TEACHERS = "teacher.second is the teacher itself, so it could test nothing. Set it to auto."
+FROM_HUB = "hf-hub"
+"""As `architecture`, of an open_clip model that its own repository describes."""
+_CLIP_CONFIG = "open_clip_config.json"
+_CLIP_WEIGHTS = ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
 PACKED = "backbone.safetensors"
 CLASSIFIER = "(classifier)"
 """The `layer` at which a network gives its own scores for classes."""
@@ -40,6 +46,8 @@ class EncoderSpec:
     """fp32; bf16, which is OpenVINO's on a CPU; or fp16, which is PyTorch's on CUDA."""
     jpeg_headroom: float = 0.0
     """A JPEG may be decoded at a fraction of its size that leaves this many times the network's. 0: never."""
+    tokenizer: Annotated[str, Field(exclude_if=lambda pin: not pin)] = ""
+    """``repo@commit``, for a CLIP model whose tokenizer is on the hub."""
     file: Annotated[Path | None, Field(exclude=True)] = field(default=None, compare=False)
     """Where a packed backbone lies on this machine. It is never stored."""
 
@@ -76,22 +84,58 @@ class EncoderSpec:
         return path
 
 
-def resolve(name: str, key: str) -> EncoderSpec:
-    """Look up the model `name`, given in the setting `key`, and download its weights if they are not on disk."""
+def resolve(name: str, key: str, view: str = "crop") -> EncoderSpec:
+    """Look up the model `name`, given in the setting `key`, and download its weights if they are not on disk.
+
+    `view` is as in the setting backbone.view.
+    """
     library, _, model = name.partition(":")
-    if library == "open_clip":
+    if library == FROM_HUB or model.startswith(f"{FROM_HUB}:"):
+        library, architecture, repo, filenames = "open_clip", FROM_HUB, name.rpartition(":")[2], _CLIP_WEIGHTS
+        preprocess = _hub_config(repo).get("preprocess_cfg", {})
+    elif library == "open_clip":
         architecture, repo, filenames, preprocess = _open_clip(model, key)
-    elif key == "teacher.model":
-        raise UserError(f"teacher.model '{name}' cannot read text. Use a CLIP model: open_clip:ViT-B-32/openai.")
+    elif key.startswith("teacher."):
+        raise UserError(f"{key} '{name}' cannot read text. Use a CLIP model, such as open_clip:ViT-B-32/openai.")
     elif library == "timm":
         architecture, repo, filenames, preprocess = _timm(model, key)
     else:
         raise UserError(f"Unknown {key} '{name}'. {EXAMPLES}")
     if not repo:
         raise UserError(f"{key} '{name}' has no weights on the Hugging Face hub. Choose another model.")
+    if library == "open_clip" and view != "crop":
+        preprocess |= {"resize_mode": "squash"}
+    elif view == "whole":
+        preprocess |= {"crop_mode": "squash", "crop_pct": 1.0}
     path = hub.weights_file(repo, filenames)
     # The hub's cache keeps a file under snapshots/<commit>/.
-    return EncoderSpec(name, library, architecture, repo, path.parent.name, path.name, current_sha256(path), preprocess)
+    spec = EncoderSpec(name, library, architecture, repo, path.parent.name, path.name, current_sha256(path), preprocess)
+    return replace(spec, tokenizer=pin_tokenizer(spec)) if key.startswith("teacher.") else spec
+
+
+def _hub_config(repo: str, revision: str | None = None) -> dict[str, Any]:
+    try:
+        config = json.loads(hub.weights_file(repo, [_CLIP_CONFIG], revision).read_bytes())
+        return config | {"model_cfg": dict(config["model_cfg"])}
+    except (ValueError, KeyError, TypeError):
+        raise UserError(f"The {_CLIP_CONFIG} of '{repo}' describes no open_clip model. Choose another.") from None
+
+
+def text_config(spec: EncoderSpec) -> dict[str, Any]:
+    """How open_clip builds a model's text tower and tokenizer."""
+    if spec.architecture == FROM_HUB:
+        return _hub_config(spec.repo, spec.revision)["model_cfg"].get("text_cfg", {})
+    import open_clip
+
+    return open_clip.get_model_config(spec.architecture).get("text_cfg", {})
+
+
+def pin_tokenizer(spec: EncoderSpec) -> str:
+    """Empty, if open_clip has the tokenizer built in. As in open_clip, a hub model's own repository has it."""
+    if not (repo := text_config(spec).get("hf_tokenizer_name")):
+        return ""
+    repo, revision = (spec.repo, spec.revision) if spec.architecture == FROM_HUB else (repo, None)
+    return f"{repo}@{hub.tokenizer_folder(repo, revision).name}"
 
 
 def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
@@ -106,7 +150,7 @@ def _open_clip(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any
     if config.get("quick_gelu") and f"{architecture}-quickgelu" in open_clip.list_models():
         architecture += "-quickgelu"
     repo, _, filename = config.get("hf_hub", "").rpartition("/")
-    filenames = [filename] if filename else ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
+    filenames = [filename] if filename else _CLIP_WEIGHTS
     preprocess = {each.name: config[each.name] for each in fields(PreprocessCfg) if each.name in config}
     return architecture, repo, filenames, preprocess
 

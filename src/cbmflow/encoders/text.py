@@ -8,7 +8,7 @@ import torch
 
 from cbmflow import devices, hub
 from cbmflow.encoders.image import load_clip
-from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.encoders.spec import EncoderSpec, pin_tokenizer, text_config
 
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 _BATCH = 32
@@ -19,14 +19,17 @@ def unit(rows: np.ndarray) -> np.ndarray:
     return rows / np.maximum(np.linalg.norm(rows, axis=1, keepdims=True), 1e-12)
 
 
-def clip_tokenizer(architecture: str) -> Any:
-    """Some, such as SigLIP's, come from the hub."""
-    import open_clip
+def clip_tokenizer(spec: EncoderSpec) -> Any:
+    """One from the hub, such as SigLIP's, is read at its pinned commit, and without the network once it is on disk."""
+    from open_clip import tokenizer
 
-    if repo := open_clip.get_model_config(architecture).get("text_cfg", {}).get("hf_tokenizer_name"):
-        hub.fetch(repo, hub.TOKENIZER)
-    with hub.downloading(repo or architecture):
-        return open_clip.get_tokenizer(architecture)
+    config = text_config(spec)
+    options = {"context_length": config.get("context_length", 77), **config.get("tokenizer_kwargs", {})}
+    if not (pin := spec.tokenizer or pin_tokenizer(spec)):
+        return tokenizer.SimpleTokenizer(**options)
+    folder = hub.tokenizer_folder(*pin.split("@"))
+    options["trust_remote_code"] = False
+    return tokenizer.HFTokenizer(str(folder), tokenizer_mode=config.get("tokenizer_mode"), **options)
 
 
 @torch.inference_mode()
@@ -34,7 +37,7 @@ def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
     """Unit-length rows from the text tower of a teacher."""
     import open_clip
 
-    tokens = clip_tokenizer(spec.architecture)(list(texts))
+    tokens = clip_tokenizer(spec)(list(texts))
     clip = load_clip(spec)[0]
     if type(clip) is open_clip.CLIP and clip.attn_mask is not None and clip.text_pool_type == "argmax":
         # A causal tower is read at the end token, so the padding after it, most of the work, changes nothing.
@@ -46,14 +49,9 @@ def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
     return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
 
 
-def similarity_and_embeddings(
-    teacher: EncoderSpec, phrases: list[str], prompts: list[str]
-) -> tuple[np.ndarray, list[np.ndarray]]:
-    """How alike each two `phrases` are, and the teacher's embedding of each prompt. A text in both is embedded once."""
-    distinct = list(dict.fromkeys(phrases + prompts))
-    clip = dict(zip(distinct, clip_embeddings(teacher, distinct), strict=True))
-    similarity = mixed_similarity(sentence_embeddings(phrases), np.stack([clip[text] for text in phrases]))
-    return similarity, [clip[text] for text in prompts]
+def similarity(reader: EncoderSpec, phrases: list[str]) -> np.ndarray:
+    """How alike each two `phrases` are."""
+    return mixed_similarity(sentence_embeddings(phrases), clip_embeddings(reader, phrases))
 
 
 def vocabulary() -> list[str]:

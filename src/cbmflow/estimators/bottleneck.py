@@ -1,22 +1,25 @@
 """``cbmflow.ConceptBottleneck``"""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Mapping, Sequence
 from typing import Any, Literal, Self
 
 import numpy as np
+from scipy.stats import entropy
 from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
-from cbmflow.concepts import filters
+from cbmflow.concepts import filters, scoring
 from cbmflow.estimators.head import ClassWeight, SparseHead
 from cbmflow.estimators.inputs import as_labels, as_matrix, check_finite, finite_blocks
 from cbmflow.matrices import Matrix, Subset, UnitRows
-from cbmflow.method import adam, projection
+from cbmflow.method import adam, projection, rules
 from cbmflow.method.algebra import choose_device
 from cbmflow.method.layer import HELD_OUT_ROWS, ConceptLayer, Lessons, standardise
 
 Cutoff = float | Literal["auto"]
 _LEAST_TEACHER_ROWS = 10
+_PRICE = 0.02
+"""Over the count of classes, as the loss pulls on each class's weights that much less."""
 
 
 class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
@@ -24,6 +27,9 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     Args:
         nec, lam, alpha, refit, class_weight: as for `SparseHead`.
+        rules: ``"free"``; or ``"sensible"``, where a concept counts only above its average, and only for the classes
+            that show it.
+        contrast: score each concept against its alternatives in the pool. The paper scores it alone.
         layer: ``"fast"``, or ``"adam"`` for the paper's way of training the concept layer.
         steps, enough_agreement: the most cos-cubed steps of the fast layer, and the held-out agreement that ends them.
         presence, agreement: the cutoffs of filters 4 and 5, or ``"auto"``.
@@ -41,8 +47,10 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
 
     def __init__(
         self,
-        nec: float = 10,
+        nec: float | Literal["auto"] = 10,
         *,
+        rules: Literal["free", "sensible"] = "free",
+        contrast: bool = True,
         lam: float | None = None,
         alpha: float = 0.99,
         refit: bool = True,
@@ -56,6 +64,8 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         device: str | None = None,
     ) -> None:
         self.nec = nec
+        self.rules = rules
+        self.contrast = contrast
         self.lam = lam
         self.alpha = alpha
         self.refit = refit
@@ -76,7 +86,7 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
             >>> assert recipe.layer == "adam" and not recipe.refit
         """
         cutoffs = {"presence": filters.PAPER_PRESENCE, "agreement": filters.PAPER_AGREEMENT}
-        return cls(**{"layer": "adam", "refit": False, **cutoffs, **settings})
+        return cls(**{"layer": "adam", "refit": False, "contrast": False, **cutoffs, **settings})
 
     def fit(
         self,
@@ -87,11 +97,13 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         concepts: Sequence[str],
         concept_embeddings: Any,
         validation: tuple[Any, Any] | None = None,
+        proposed: Mapping[Any, Collection[str]] | None = None,
     ) -> Self:
         """Args:
             X, y: backbone features (N, d), and their labels. `validation` is another such pair, for the head.
             teacher: CLIP embeddings (n, e) of the first n rows. A fifth, at most 2,000, is held out for agreement.
             concepts, concept_embeddings: M names, and their CLIP embeddings (M, e).
+            proposed: each class's own concepts. Sensible rules then keep to those, and to the ones most like them.
         Returns: the fitted model.
         Example:
             >>> model = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit(X, y, **taught)
@@ -119,14 +131,18 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         dropped = filters.absent(names, Subset(images, rest), embeddings, self.presence)
         present = self._left(names, dropped)
-        lessons = Lessons(
-            Subset(features, rest), Subset(images, rest), features[held], images[held], embeddings[present]
-        )
+        if self.contrast:
+            embeddings = scoring.against_the_pool(names, embeddings)
+        embeddings = embeddings[present]
+        lessons = Lessons(Subset(features, rest), Subset(images, rest), features[held], images[held], embeddings)
         layer, names = self.fit_layer(features, lessons), [names[j] for j in present]
         dropped |= filters.inexpressible(names, layer.agreement, self.agreement)
         kept = self._left(names, dropped)
-        self.dropped_ = dropped
-        return self.fit_head(features, y, layer.select(kept), [names[j] for j in kept], validation)
+        self.dropped_, names, barred = dropped, [names[j] for j in kept], None
+        if proposed and self.rules == "sensible":
+            own = np.array([np.isin(names, list(proposed.get(label, ()))) for label in np.unique(np.asarray(y))])
+            barred = ~rules.plausible(own, embeddings[kept])
+        return self.fit_head(features, y, layer.select(kept), names, validation, barred)
 
     def _left(self, names: list[str], dropped: filters.Drops) -> list[int]:
         if left := [j for j, name in enumerate(names) if name not in dropped]:
@@ -164,24 +180,71 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         concepts: list[str],
         validation: tuple[Any, Any] | None,
         barred: np.ndarray | None = None,
+        patterns: int = 0,
     ) -> Self:
         """The second half of `fit`, which leaves `layer` as it is.
 
-        Args: `concepts` names the layer's outputs. The rest are as for `SparseHead.fit`.
+        Args: `concepts` names the layer's outputs. The last `patterns` of them have no real name, and are used only
+            as far as they pay. The rest are as for `SparseHead.fit`.
         Returns: the fitted model.
         Example:
             >>> other = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit_head(X, y, cbm.layer_, cbm.concepts_, None)
             >>> assert other.layer_ is cbm.layer_
         """
-        self.head_ = self._head().fit(features, y, validation, layer, barred)
+        labels = np.unique(as_labels(y, features.shape[0]), return_inverse=True)[1]
+        unnamed = np.arange(len(layer.weight)) >= len(layer.weight) - patterns
+        usable = np.ones((labels.max() + 1, len(unnamed)), bool) if barred is None else ~barred
+        if self.rules == "sensible":
+            usable = rules.shown(features, labels, layer, usable, unnamed, 0 if self.nec == "auto" else self.nec)
+
+        usable, competing = rules.for_nameless_classes(usable, unnamed)
+
+        def attempt(ease: float) -> rules.Attempt[SparseHead]:
+            allowed = usable if ease else usable & ~competing
+            head = self._fit_on(layer, features, y, validation, ~allowed, np.where(competing, ease or 1, 1))
+            counted = self._counted(layer.transform(features[:HELD_OUT_ROWS]))
+            parts = rules.contribution_sizes(counted, head.coef_, head.intercept_)
+            share = parts[competing].sum() / max(parts[competing | ~unnamed].sum(), 1e-30)
+            return rules.Attempt(head, head.loss_, float(share))
+
+        if usable[:, competing].any():
+            sizes = np.ones(len(usable)) if self.class_weight == "balanced" else np.bincount(labels)
+            self.head_ = rules.with_fewest_patterns(attempt, float(entropy(sizes)))
+        else:
+            self.head_ = attempt(1).head
         self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
         self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
         self.n_features_in_ = features.shape[1]
         return self
 
+    def _fit_on(
+        self,
+        layer: ConceptLayer,
+        features: Matrix,
+        y: Any,
+        validation: tuple[Any, Any] | None,
+        barred: np.ndarray,
+        ease: np.ndarray,
+    ) -> SparseHead:
+        """The lower a concept's `ease` (M,) is under 1, the more a weight on it is penalised."""
+        if self.rules == "free":
+            head = self._head().fit(features, y, validation, layer.scaled(ease), barred)
+            head.coef_ = head.coef_ * ease
+            return head
+        if validation:
+            held_out = check_finite(as_matrix(validation[0], "validation", features.shape[1]), "validation")
+            validation = rules.Present(held_out, layer), validation[1]
+        prices = _PRICE / len(barred) * (1 / ease - 1)
+        return self._head().fit(rules.Present(features, layer), y, validation, barred=barred, prices=prices)
+
+    def _counted(self, activations: np.ndarray) -> np.ndarray:
+        return activations.clip(min=0) if self.rules == "sensible" else activations
+
     def _head(self) -> SparseHead:
+        if self.rules not in ("free", "sensible"):
+            raise ValueError(f"rules must be 'free' or 'sensible', not {self.rules!r}.")
         shared = ("nec", "lam", "alpha", "refit", "class_weight", "seed", "device")
-        return SparseHead(**{name: getattr(self, name) for name in shared})
+        return SparseHead(positive=self.rules == "sensible", **{name: getattr(self, name) for name in shared})
 
     def transform(self, X: Any) -> np.ndarray:
         """Returns: concept activations (N, kept) of the features `X`, in deviations from the training mean.
@@ -206,7 +269,7 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
             >>> labels = cbm.predict([[3, 0], [0, 3]])
             >>> assert labels.tolist() == ["rose", "daisy"]
         """
-        return np.concatenate([self.head_.predict(z) for z in self._activations(X)])
+        return np.concatenate([self.head_.predict(self._counted(z)) for z in self._activations(X)])
 
     def predict_proba(self, X: Any) -> np.ndarray:
         """Returns: probabilities (N, K) for the backbone features `X`, in the order of `classes_`.
@@ -214,7 +277,7 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
             >>> daisy, rose = cbm.predict_proba([[3, 0]])[0]
             >>> assert rose > daisy
         """
-        return np.concatenate([self.head_.predict_proba(z) for z in self._activations(X)])
+        return np.concatenate([self.head_.predict_proba(self._counted(z)) for z in self._activations(X)])
 
     def _activations(self, X: Any) -> Iterator[np.ndarray]:
         check_is_fitted(self, "coef_")

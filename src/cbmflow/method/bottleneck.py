@@ -2,7 +2,7 @@
 
 import copy
 import html
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
 
@@ -13,6 +13,8 @@ from scipy.special import softmax
 from cbmflow.errors import UserError, among
 from cbmflow.matrices import Matrix, spans
 from cbmflow.method.flips import Flips, smallest_flips
+from cbmflow.method.rules import contribution_sizes
+from cbmflow.method.standing import STANDINGS, Standing, shown_as
 
 _MOST_ACTIVATION = 1e6
 
@@ -24,10 +26,16 @@ class Contribution:
     """In deviations from the training mean. Negative means below average, not absent."""
     weight: float
     contribution: float
+    evidence: Standing = "unsupported"
 
     @property
     def phrase(self) -> str:
         return f"NOT {self.concept}" if self.activation < 0 else self.concept
+
+    @property
+    def shown(self) -> str:
+        """The phrase, with a warning if the name is unsupported."""
+        return shown_as(self.phrase, self.evidence)
 
 
 @dataclass(frozen=True)
@@ -44,7 +52,7 @@ class Decision:
 
     def _repr_html_(self) -> str:
         """For notebooks."""
-        terms = [(term.phrase, term.contribution) for term in self.contributions]
+        terms = [(term.shown, term.contribution) for term in self.contributions]
         terms.append(("(bias and the rest)", self.bias + self.rest))
         scale, rows = max(abs(value) for _, value in terms) or 1, []
         for phrase, value in terms:
@@ -57,17 +65,29 @@ class Decision:
 
 
 class Bottleneck(torch.nn.Module):
-    """``logits = ((features - centre) @ projection.T) @ coef.T + intercept``"""
+    """``logits = ((features - centre) @ projection.T) @ coef.T + intercept``
+
+    If it is `rectified`, an activation below zero counts as zero. `evidence` follows `concepts`.
+    """
 
     centre: torch.Tensor
     projection: torch.Tensor
     coef: torch.Tensor
     intercept: torch.Tensor
 
-    def __init__(self, classes: Sequence[str], concepts: Sequence[str], arrays: Mapping[str, np.ndarray]) -> None:
+    def __init__(
+        self,
+        classes: Sequence[str],
+        concepts: Sequence[str],
+        arrays: Mapping[str, np.ndarray],
+        rectified: bool = False,
+        evidence: Sequence[Standing] | None = None,
+    ) -> None:
         super().__init__()
         self.classes = list(classes)
         self.concepts = list(concepts)
+        self.rectified = rectified
+        self.evidence: list[Standing] = list(evidence) if evidence else ["unsupported"] * len(self.concepts)
         self.overrides: dict[str, float] = {}
         for name in ("centre", "projection", "coef", "intercept"):
             self.register_buffer(name, torch.tensor(arrays[name], dtype=torch.float32).contiguous())
@@ -101,12 +121,23 @@ class Bottleneck(torch.nn.Module):
 
     def flips(self, features: np.ndarray) -> Flips:
         """For the features (d,) of one image."""
-        return smallest_flips(
-            self.transform(features[None])[0].astype(float), *self.head(), self.classes, self.concepts
-        )
+        z = self.transform(features[None])[0].astype(float)
+        return smallest_flips(z, *self.head(), self.classes, self.concepts, self.rectified)
+
+    def counted(self, activations: np.ndarray) -> np.ndarray:
+        """What the weights multiply."""
+        return activations.clip(min=0) if self.rectified else activations
+
+    def evidence_share(self, blocks: Iterable[np.ndarray]) -> dict[Standing, float]:
+        """Of the absolute contributions to the predicted classes, over some blocks of features."""
+        sizes = np.zeros(len(self.concepts))
+        for features in blocks:
+            sizes += contribution_sizes(self.counted(self.transform(features)), *self.head())
+        total, evidence = sizes.sum() or 1, np.array(self.evidence)
+        return {standing: float(sizes[evidence == standing].sum() / total) for standing in STANDINGS}
 
     def scores(self, activations: torch.Tensor) -> torch.Tensor:
-        return activations @ self.coef.T + self.intercept
+        return (activations.relu() if self.rectified else activations) @ self.coef.T + self.intercept
 
     def forward(self, features: torch.Tensor) -> torch.Tensor:
         return self.scores(self.activations(features))
@@ -130,7 +161,7 @@ class Bottleneck(torch.nn.Module):
         parts = (part.cpu().double().numpy() for part in (z, scores, self.coef[best], self.intercept[best]))
         decisions = []
         for k, row, logits, weights, bias in zip(best.tolist(), *parts, strict=True):
-            terms = weights * row
+            terms = weights * self.counted(row)
             order = np.flatnonzero(terms)
             order = order[np.argsort(-abs(terms[order]), kind="stable")]
             listed = order[:top]
@@ -142,7 +173,9 @@ class Bottleneck(torch.nn.Module):
                     bias=float(bias),
                     rest=float(terms[order[len(listed) :]].sum()),
                     contributions=[
-                        Contribution(self.concepts[j], float(row[j]), float(weights[j]), float(terms[j]))
+                        Contribution(
+                            self.concepts[j], float(row[j]), float(weights[j]), float(terms[j]), self.evidence[j]
+                        )
                         for j in listed
                     ],
                 )

@@ -29,6 +29,9 @@ class ConceptLayer:
     def select(self, concepts: list[int]) -> "ConceptLayer":
         return ConceptLayer(self.centre, self.weight[concepts], self.agreement[concepts])
 
+    def scaled(self, factors: np.ndarray) -> "ConceptLayer":
+        return ConceptLayer(self.centre, self.weight * factors[:, None].astype(self.weight.dtype), self.agreement)
+
 
 @dataclass(frozen=True)
 class Lessons:

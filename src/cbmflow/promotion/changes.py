@@ -11,6 +11,7 @@ from cbmflow.audit import measures
 from cbmflow.audit.checks import drift
 from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Lead
+from cbmflow.concepts.patterns import is_pattern
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.updates import KINDS, Update, updates
 from cbmflow.method.bottleneck import Bottleneck
@@ -71,6 +72,7 @@ class Changes:
     drift_images: int
     drift: list[drift.Shift]
     findings: list[Finding]
+    unsupported: list[str]
 
 
 def compare(
@@ -92,6 +94,13 @@ def compare(
         compared, flips, lead = _flips(old, new, unspent, _held_out(old.dataset, unspent, splits), features)
         arrived, shifts = new_image_drift(old, old.dataset, new.dataset, features)
     earlier = Params().flat() | dict(old.params)  # a setting that did not yet exist had its default
+    evidence = dict(
+        zip(
+            old.bottleneck.concepts + new.bottleneck.concepts,
+            old.bottleneck.evidence + new.bottleneck.evidence,
+            strict=True,
+        )
+    )
     by_kind = {kind: [update for update in found or [] if update.kind == kind] for kind in KINDS}
     return Changes(
         before=old.number,
@@ -105,7 +114,7 @@ def compare(
             for key, value in new.params.items()
             if earlier.get(key, value) != value and key.partition(".")[0] not in UNRELATED
         ],
-        concepts=_names(old.bottleneck.concepts, new.bottleneck.concepts),
+        concepts=_names(*([name for name in v.bottleneck.concepts if not is_pattern(name)] for v in (old, new))),
         rules=sorted(_rules(old.bottleneck, new.bottleneck), key=lambda rule: -sum(map(_size, rule.terms))),
         compared=compared,
         flipped={effect: sum(flip.effect == effect for flip in flips) for effect in ("broken", "fixed", "still wrong")},
@@ -114,6 +123,7 @@ def compare(
         drift_images=arrived,
         drift=shifts,
         findings=list(drift.update_findings(shifts, old.number)),
+        unsupported=[name for name, standing in evidence.items() if standing == "unsupported"],
     )
 
 

@@ -6,7 +6,7 @@ from cbmflow.edits import EditCommand
 from cbmflow.promotion.gate import UNDECIDED, GateCheck
 from cbmflow.promotion.model_version import ModelVersion
 
-_ABOUT_THE_MODEL = ("accuracy", "collapse", "comparable", "findings", UNDECIDED)
+_ABOUT_THE_MODEL = ("accuracy", "collapse", "comparable", "evidence", "findings", UNDECIDED)
 
 
 def unapproved(new: ModelVersion, champion: ModelVersion, editing: EditCommand | None) -> Iterator[GateCheck]:

@@ -16,6 +16,7 @@ from cbmflow.promotion.model_version import Features, ModelVersion
 UNDECIDED = "undecided"
 """The kind of a hold for want of evidence."""
 _LEAST_RELABELLED = 3
+_EVIDENCE_IMAGES = 2000
 _LOSS_A_MARGIN = 3
 """A model's log loss is about three times its share of wrong answers."""
 
@@ -58,6 +59,7 @@ def judge(
         checks += _paired(new, champion, f"the champion (version {champion.number})", "hold", features, params)
         if best:
             checks += _paired(new, best, f"the best past champion (version {best.number})", "skip", features, params)
+        checks += _evidence(new, champion, features, params.evidence_drop)
         checks.append(_findings(new, champion))
     return rule(checks, champion.number if champion else None, params)
 
@@ -185,6 +187,16 @@ def _collapse(compared: Comparison, name: str, drop: float) -> GateCheck:
     if comparison.collapsed(labels, ours, theirs, drop, compared.units):
         return GateCheck(kind="collapse", result="fail", message=message)
     return GateCheck(kind=UNDECIDED, result="hold", message=f"{message} They come from too few groups to be sure.")
+
+
+def _evidence(new: ModelVersion, champion: ModelVersion, features: Features, drop: float) -> Iterator[GateCheck]:
+    """Each on its own validation images."""
+    if not new.dataset or not champion.dataset or set(champion.bottleneck.evidence) == {"unsupported"}:
+        return
+    ours = new.named_share(new.dataset.split("val")[:_EVIDENCE_IMAGES], features)
+    theirs = champion.named_share(champion.dataset.split("val")[:_EVIDENCE_IMAGES], features)
+    message = f"Names that hold carry {ours:.0%} of its decisions, and {theirs:.0%} of the champion's."
+    yield GateCheck(kind="evidence", result="hold" if theirs - ours > drop else "pass", message=message)
 
 
 def _findings(new: ModelVersion, champion: ModelVersion) -> GateCheck:

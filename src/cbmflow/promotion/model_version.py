@@ -62,6 +62,12 @@ class ModelVersion:
         for hashes, rows in features(self.backbone, sorted({item.sha256 for item in items})):
             yield from zip(hashes, self.bottleneck.logits(rows), strict=True)
 
+    def named_share(self, items: Sequence[Item], features: Features) -> float:
+        """The share of its decisions that rests on confirmed or supported names."""
+        blocks = features(self.backbone, sorted({item.sha256 for item in items}))
+        shares = self.bottleneck.evidence_share(rows for _, rows in blocks)
+        return shares["confirmed"] + shares["supported"]
+
     def answers(self, items: Sequence[Item], features: Features) -> dict[str, str]:
         """The predicted class by content hash."""
         return {sha256: self.classes[logits.argmax()] for sha256, logits in self.logits(items, features)}

@@ -8,11 +8,13 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined
+from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2.runtime import Context
 
 from cbmflow.audit.checks import registry
 from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.concepts.filters import FILTERS
+from cbmflow.method.standing import shown_as
 from cbmflow.report import charts
 from cbmflow.report.pictures import Pixels, case_pictures, thumbnail
 
@@ -38,6 +40,14 @@ _templates = Environment(
 _templates.filters["percent"] = lambda share: f"{share:.1%}"
 _templates.filters["signed"] = lambda value, digits=2: f"{value:+z.{digits}f}".replace("-", "\N{MINUS SIGN}")
 _templates.filters["probability"] = lambda p: "over 99.9%" if p > 0.999 else f"{p:.1%}"
+
+
+@pass_context
+def _named(context: Context, concept: str) -> str:
+    return shown_as(concept, context.get("evidence_of", {}).get(concept, ""))
+
+
+_templates.filters["named"] = _named
 
 
 def _pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict[str, Any]:
@@ -74,12 +84,23 @@ def _scripted(template: str, **values: Any) -> bytes:
     return page.encode()
 
 
+def _doubted(changes: Mapping[str, Any]) -> dict[str, str]:
+    return dict.fromkeys(changes["unsupported"], "unsupported")
+
+
 def changes_page(changes: Mapping[str, Any], locate: Locate | None) -> bytes:
-    return _scripted("diff.html", changes=changes, thumbnails=_thumbnails(_flipped(changes), locate))
+    return _scripted(
+        "diff.html", changes=changes, evidence_of=_doubted(changes), thumbnails=_thumbnails(_flipped(changes), locate)
+    )
 
 
 def preview_page(preview: Mapping[str, Any], locate: Locate | None) -> bytes:
-    return _scripted("preview.html", **preview, thumbnails=_thumbnails(_flipped(preview["changes"]), locate))
+    return _scripted(
+        "preview.html",
+        **preview,
+        evidence_of=_doubted(preview["changes"]),
+        thumbnails=_thumbnails(_flipped(preview["changes"]), locate),
+    )
 
 
 def _check_templates() -> dict[str, str]:
@@ -112,6 +133,7 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locat
         thumbnails=thumbnails,
         baselines=_BASELINES,
         reasons=FILTERS,
+        evidence_of={fate["concept"]: fate["evidence"] for fate in audit["concepts"] if fate["kept"]},
         check_templates=_check_templates(),
     )
 
@@ -119,4 +141,7 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locat
 def case_page(case: Mapping[str, Any], rules: Sequence[Any], pixels: Pixels, model: str, photos: bool) -> bytes:
     with charts.styled():
         pictures = _pictures(case, pixels, photos)
-    return _scripted("case.html", case=case, rules=rules, pictures=pictures, model=model, thumbnails={})
+    evidence_of = {term["concept"]: term["evidence"] for term in (*case["sliders"], *case["contributions"])}
+    return _scripted(
+        "case.html", evidence_of=evidence_of, case=case, rules=rules, pictures=pictures, model=model, thumbnails={}
+    )

@@ -12,7 +12,7 @@ import pyarrow.parquet as pq
 from cbmflow import files
 from cbmflow.errors import UserError
 
-_PARTS = ("concept", "activation", "contribution")
+_PARTS = ("concept", "activation", "contribution", "evidence")
 
 
 def check_destination(path: Path) -> None:

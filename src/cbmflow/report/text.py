@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.method.standing import shown_as
 
 _SHOWN = 5
 
@@ -12,16 +13,26 @@ def finding_lines(findings: Sequence[Finding]) -> list[str]:
     return [f"{finding.severity.capitalize()}: {finding.message} {finding.next_step}" for finding in findings]
 
 
-def _moves(changes: Sequence[Mapping[str, Any]]) -> str:
-    return ", ".join(f"'{c['concept']}' from {c['before']:+.2f} to {c['after']:+.2f}" for c in changes)
+def evidence_line(shares: Mapping[str, float]) -> str:
+    parts = [f"{share:.0%} {standing}" for standing, share in shares.items() if share or standing != "unsupported"]
+    return f"  Evidence  of the decisions, {', '.join(parts)}"
+
+
+def _moves(changes: Sequence[Mapping[str, Any]], case: Mapping[str, Any]) -> str:
+    evidence = {slider["concept"]: slider["evidence"] for slider in case["sliders"]}
+    named = (shown_as(f"'{change['concept']}'", evidence[change["concept"]]) for change in changes)
+    return ", ".join(
+        f"{name} from {c['before']:+.2f} to {c['after']:+.2f}" for name, c in zip(named, changes, strict=True)
+    )
 
 
 def what_if_lines(case: Mapping[str, Any]) -> Iterator[str]:
     if made := case["intervention"]:
         was = f"{made['label_before']} ({min(made['probability_before'], 0.999):.1%})"
-        yield f"That is with {_moves(made['changes'])}. The model's own answer is {was}."
-    if (one := case["flips"]["one_concept"]) and (least := case["flips"]["smallest"]):
-        yield f"One concept makes it {one['label']}: {_moves(one['changes'])}."
+        yield f"That is with {_moves(made['changes'], case)}. The model's own answer is {was}."
+    if one := case["flips"]["one_concept"]:
+        yield f"One concept makes it {one['label']}: {_moves(one['changes'], case)}."
+    if least := case["flips"]["smallest"]:
         yield (
             f"The smallest change makes it {least['label']}: {least['distance']:.2f} standard deviations in all, over "
             f"{counted(len(least['changes']), 'concept', 'concepts')}."
@@ -48,12 +59,17 @@ def change_lines(changes: Mapping[str, Any], detail: bool = False) -> Iterator[s
     yield f"  Classes   {_came_and_went(changes['classes'], 'added', 'removed')}"
     if settings := changes["settings"]:
         yield "  Settings  " + "; ".join(f"{s['name']} from {s['before']} to {s['after']}" for s in settings)
-    yield f"  Concepts  {_came_and_went(changes['concepts'], 'gained', 'lost')}"
+    doubted = dict.fromkeys(changes.get("unsupported", []), "unsupported")
+    gained = [shown_as(name, doubted.get(name, "")) for name in changes["concepts"]["added"]]
+    yield f"  Concepts  {_came_and_went({**changes['concepts'], 'added': gained}, 'gained', 'lost')}"
     labels = [rule["label"] for rule in changes["rules"]]
     yield f"  Rules     changed for {quoted(labels)}" if labels else "  Rules     the same"
     shown = _SHOWN if detail else 0
     for rule in changes["rules"][:shown]:
-        terms = (f"'{t['name']}' {t['before']:+.2f} to {t['after']:+.2f}" for t in rule["terms"][:3])
+        terms = (
+            f"'{shown_as(t['name'], doubted.get(t['name'], ''))}' {t['before']:+.2f} to {t['after']:+.2f}"
+            for t in rule["terms"][:3]
+        )
         yield f"    {rule['label']}: {', '.join(terms)}"
     if changes["compared"]:
         flipped = ", ".join(f"{count} {effect}" for effect, count in changes["flipped"].items() if count)

@@ -94,7 +94,8 @@ class Precisions:
 
     def teacher(self, spec: EncoderSpec, setting: str, backbone: EncoderSpec, texts: File) -> EncoderSpec:
         if spec.plain.fingerprint == backbone.plain.fingerprint:
-            return replace(backbone, name=spec.name, precision="fp32" if setting == "fp32" else backbone.precision)
+            precision = "fp32" if setting == "fp32" else backbone.precision
+            return replace(spec, precision=precision, jpeg_headroom=backbone.jpeg_headroom)
         hashes = [item.sha256 for item in self.dataset.split("train")[:_TEACHER_COMPARED]]
 
         def check(reduced: EncoderSpec, exact: EncoderSpec) -> tuple[bool, dict[str, float]]:

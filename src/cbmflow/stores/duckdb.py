@@ -41,6 +41,7 @@ CREATE TABLE concepts (
 CREATE TABLE predictions (version INTEGER, path TEXT, sha256 TEXT, label TEXT, predicted TEXT, probability DOUBLE);
 COMMIT;
 """
+_LATER_CONCEPT_COLUMNS = ("evidence TEXT", "support DOUBLE", "doubt TEXT")
 
 
 def shard_bytes(encoder: str, hashes: Sequence[str], vectors: np.ndarray) -> bytes:
@@ -198,6 +199,8 @@ class Database:
     def describe_run(self, key: str, version: int, tables: Mapping[str, list[dict[str, Any]]]) -> None:
         """Replace the rows of `images` and `concepts`, and those of `predictions` for this version, all or nothing."""
         with self._changing() as connection:
+            for column in _LATER_CONCEPT_COLUMNS:
+                connection.execute(f"ALTER TABLE concepts ADD COLUMN IF NOT EXISTS {column}")
             connection.execute("DELETE FROM images; DELETE FROM concepts")
             connection.execute("DELETE FROM predictions WHERE version = ?", [version])
             for name in ("images", "concepts", "predictions"):

@@ -24,10 +24,18 @@ def forget_misread_images(database: Database, snapshot: Snapshot) -> None:
         database.forget_once(change, lambda sha256: concerns(snapshot.file(sha256)))  # noqa: B023 - called at once
 
 
+_BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
+    "concepts": {"patterns": False},
+    "backbone": {"view": "crop"},
+    "teacher": {"second": "none", "contrast": False},
+    "head": {"rules": "free"},
+}
+
+
 def recorded_settings(tree: dict[str, Any]) -> dict[str, Any]:
-    """A version's settings, with the meaning that they had: an empty class_weight once meant none."""
-    head = tree.get("head", {})
-    return tree | {"head": head | {"class_weight": head.get("class_weight") or "none"}}
+    """A version's settings, with the meaning that they had. An empty class_weight once meant none."""
+    tree = tree | {section: earlier | tree.get(section, {}) for section, earlier in _BEFORE_THEY_EXISTED.items()}
+    return tree | {"head": tree["head"] | {"class_weight": tree["head"].get("class_weight") or "none"}}
 
 
 def without_addresses(workspace: Workspace, lock: bytes) -> bytes:

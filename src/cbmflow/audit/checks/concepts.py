@@ -96,7 +96,7 @@ def influence(
     sparse, column = csr_array(coef), {name: j for j, name in enumerate(names)}
 
     def chances(rows: np.ndarray) -> np.ndarray:
-        return softmax(sparse @ rows.T.astype(np.float32, order="C") + intercept[:, None], axis=0)
+        return softmax(sparse @ bottleneck.counted(rows).T.astype(np.float32, order="C") + intercept[:, None], axis=0)
 
     together = [members for group in groups if (members := [column[name] for name in group if name in column])]
     together += [[j] for j in sorted(set(range(len(names))).difference(*together))]
@@ -122,7 +122,9 @@ def _by_units(importance: list[Weight], units: np.ndarray) -> list[Weight]:
 class ConceptCheck(Check):
     def run(self, evidence: Evidence) -> CheckResult:
         model, known, fates = evidence.model.bottleneck, evidence.known, evidence.model.fates
-        groups, agreement = evidence.model.groups or [], fmean(fate.score for fate in fates if fate.kept)
+        proposed, groups = [fate for fate in fates if fate.evidence != "unnamed"], evidence.model.groups or []
+        scores = [fate.score for fate in proposed if fate.kept]
+        agreement = fmean(scores) if scores else None
         shuffled = (np.flatnonzero(known) if known.any() else np.arange(len(known)))[:SHUFFLED_IMAGES]
         targets = np.where(known, evidence.truth, evidence.answers)[shuffled]
         importance, dependence = influence(model, groups, evidence.test_features[shuffled], targets, evidence.seed)
@@ -135,8 +137,15 @@ class ConceptCheck(Check):
             "importance": _by_units(importance, evidence.units[shuffled]),
             "dependence": dependence,
         }
-        result.metrics = {"agreement": agreement, "concepts_proposed": len(fates), "concepts_kept": len(model.concepts)}
-        if agreement < PAPER_AGREEMENT:
+        patterns = model.evidence.count("unnamed")
+        result.metrics = {
+            "concepts_proposed": len(proposed),
+            "concepts_kept": len(model.concepts),
+            "patterns": patterns,
+        }
+        if agreement is not None:
+            result.metrics["agreement"] = agreement
+        if agreement is not None and agreement < PAPER_AGREEMENT:
             result.report(
                 "weak_concepts",
                 "warning",

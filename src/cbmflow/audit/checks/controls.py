@@ -37,7 +37,7 @@ def findings(baselines: Sequence[Baseline]) -> Iterator[Finding]:
                 "warning",
                 f"The concepts cost {-100 * baseline.lead.value:.1f} points of accuracy against a classifier that "
                 "uses none (the dense probe).",
-                "Raise head.nec or concepts.samples, or describe the data in concepts.domain.",
+                "List more of what tells the classes apart in concepts.file, or raise concepts.samples.",
             )
     if level := [baseline for baseline in baselines if baseline.name in CONTROLS and baseline.lead.low <= 0]:
         closest = min(level, key=lambda baseline: baseline.lead.value)

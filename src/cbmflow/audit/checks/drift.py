@@ -14,6 +14,7 @@ from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Accuracy
 from cbmflow.matrices import Matrix, spans
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.method.standing import shown_as
 
 LEAST_IMAGES = 10
 _LISTED = 10
@@ -30,6 +31,7 @@ class Shift:
     low: float
     high: float
     """With `low`, an interval that holds for all the concepts at once 95% of the time."""
+    evidence: str = ""
 
     @property
     def assured(self) -> float:
@@ -59,8 +61,10 @@ def shifts(
         variance += _from_groups(bottleneck, features, units, spread) * (1 / count + 1 / trained_on)
     margins = student.ppf(1 - 0.025 / len(mean), count - 1) * np.sqrt(variance)
     found = [
-        Shift(name, value, value - margin, value + margin)
-        for name, value, margin in zip(bottleneck.concepts, mean.tolist(), margins.tolist(), strict=True)
+        Shift(name, value, value - margin, value + margin, evidence)
+        for name, evidence, value, margin in zip(
+            bottleneck.concepts, bottleneck.evidence, mean.tolist(), margins.tolist(), strict=True
+        )
     ]
     return sorted(found, key=lambda shift: -shift.assured)[:_LISTED]
 
@@ -91,7 +95,10 @@ def expected(tested: Mapping[str, Accuracy], sizes: Mapping[str, int]) -> tuple[
 
 def _notable(found: list[Shift]) -> str:
     moved = [shift for shift in found if abs(shift.value) >= _LARGE and shift.assured >= _SURELY]
-    return ", ".join(f"'{s.concept}' {'rose' if s.value > 0 else 'fell'} by {abs(s.value):.1f}" for s in moved[:3])
+    return ", ".join(
+        f"{shown_as(repr(s.concept), s.evidence)} {'rose' if s.value > 0 else 'fell'} by {abs(s.value):.1f}"
+        for s in moved[:3]
+    )
 
 
 def update_findings(found: list[Shift], version: int | None) -> Iterator[Finding]:

@@ -14,6 +14,7 @@ from cbmflow.audit.findings import Finding, counted, quoted
 from cbmflow.audit.measures import Accuracy
 from cbmflow.data.dataset import Item
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.method.standing import Standing
 
 _FEW_IMAGES = 100
 _FAR_BEHIND = 0.15
@@ -29,6 +30,7 @@ UNEVEN = 1.5
 class Term:
     concept: str
     weight: float
+    evidence: Standing
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ def rules(bottleneck: Bottleneck, labels: Sequence[str], predicted: Sequence[str
     for label, row, bias in zip(
         bottleneck.classes, bottleneck.coef.tolist(), bottleneck.intercept.tolist(), strict=True
     ):
-        terms = [Term(concept, weight) for concept, weight in zip(bottleneck.concepts, row, strict=True) if weight]
+        terms = [Term(*term) for term in zip(bottleneck.concepts, row, bottleneck.evidence, strict=True) if term[1]]
         terms.sort(key=lambda term: -term.weight)
         given = answers == label
         found.append(Rule(label, bias, terms, among(truth == label), among(given & (truth != "")), int(given.sum())))

@@ -13,6 +13,7 @@ CHECKS = [
     "slices:SliceCheck",
     "drift:DriftCheck",
     "earlier:EarlierAuditCheck",
+    "names:NameCheck",
     "controls:ControlCheck",
     "concepts:ConceptCheck",
     "explanations:ExplanationCheck",

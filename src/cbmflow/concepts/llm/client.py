@@ -67,5 +67,7 @@ def ask(llm: Llm, questions: Sequence[Question], has_answered: bool = False) -> 
 
 def concepts_in(answers: Iterable[tuple[Question, Reply]]) -> list[Concept]:
     return merged(
-        Concept(text, [question.kind], [question.label]) for question, reply in answers for text in parse(reply)
+        Concept(text, [question.kind], [question.label], others)
+        for question, reply in answers
+        for text, others in parse(reply).items()
     )

@@ -13,7 +13,7 @@ from cbmflow.errors import UserError
 DEFAULT_MODELS = ("HuggingFaceTB/SmolLM2-1.7B-Instruct",)
 """The last is the default. To change it, add to the end: workspaces go on using the answers of the others."""
 DEFAULT_MODEL = DEFAULT_MODELS[-1]
-_MAX_TOKENS = 48
+_MAX_TOKENS = 64
 _THINKING_TOKENS = 2048
 """For a reply that turns out to start with thinking."""
 _TEMPERATURE = 0.7

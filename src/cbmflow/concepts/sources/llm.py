@@ -2,6 +2,7 @@
 
 from functools import cached_property
 
+from cbmflow.concepts.llm import remote
 from cbmflow.concepts.llm.answers import Answers
 from cbmflow.concepts.llm.client import Llm, choose_llm
 from cbmflow.concepts.llm.questions import contrasts, questions
@@ -12,6 +13,9 @@ from cbmflow.logs import log
 
 
 class LlmSource(ConceptSource):
+    guessed_domain: str | None = None
+    """Worked out from the images, so a server is never told it."""
+
     def is_on(self) -> bool:
         return self.params.concepts.with_llm
 
@@ -24,14 +28,15 @@ class LlmSource(ConceptSource):
 
     def stamp(self) -> tuple[object, ...]:
         """The former models tell the default model from the same one given by name."""
-        return self.llm.key, self.llm.former_models, self._manner()
+        return self.llm.key, self.llm.former_models, self._manner(), self.guessed_domain
 
     def ask_first(self, classes: list[str], answers: Answers) -> None:
         answers.ask_first(self.llm, questions(classes, *self._manner()))
 
     def propose(self, classes: list[str], answers: Answers) -> Pool:
         log.info("Proposing concepts")
-        pool = answers.pool(self.llm, questions(classes, *self._manner()))
+        guess = None if remote.configured() else self.guessed_domain
+        pool = answers.pool(self.llm, questions(classes, *self._manner(), guess))
         if not pool.concepts:
             raise UserError(
                 f"Every reply of the LLM ({self.llm.key}) was empty or a refusal. Choose another llm.model, say what "
@@ -47,6 +52,7 @@ class LlmSource(ConceptSource):
         known = {concept.concept.casefold() for concept in first.concepts}
         sources = [name for pool in (first, second) for name in pool.source.removesuffix(place).split(", ")]
         return Pool(
+            guess=first.guess,
             source=", ".join(dict.fromkeys(sources)) + place,
             concepts=merged([*first.concepts, *(c for c in second.concepts if c.concept.casefold() not in known)]),
             answers=first.answers + second.answers,

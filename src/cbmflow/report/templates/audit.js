@@ -43,9 +43,12 @@ function setUpFinder(controls) {
   update();
 }
 
+const shownAs = (concept, evidence) => (evidence === "unsupported" ? `${concept} (unsupported)` : concept);
+
 // The weights of two classes: one on each side, with their concepts between them.
 function setUpFlow(card) {
-  const rules = JSON.parse(card.querySelector("script").textContent);
+  const named = ({ concept, weight, evidence }) => ({ concept: shownAs(concept, evidence), weight });
+  const rules = JSON.parse(card.querySelector("script").textContent).map((terms) => terms.map(named));
   const choices = [...card.querySelectorAll("select")];
   const svg = card.querySelector("svg");
   const [width, row, most, label, node] = [1100, 24, 12, 150, 170];

@@ -1,16 +1,17 @@
 
-// Recompute one decision as its concepts are moved. The head is linear, so only the weights are needed.
+// Recompute one decision as its concepts are moved. Only the head's weights are needed.
 function setUpSliders(box, { classes, terms }) {
-  const { logits, sliders, flips } = JSON.parse(box.dataset.case);
+  const { logits, rectified, sliders, flips } = JSON.parse(box.dataset.case);
   const add = (parent, name, properties) => parent.appendChild(Object.assign(document.createElement(name), properties));
   const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(2);
+  const counted = (activation) => (rectified ? Math.max(0, activation) : activation);
   const flipped = (name, concept) => flips[name]?.changes.find((change) => change.concept === concept)?.after;
 
-  const rows = sliders.map(({ concept, activation }) => {
+  const rows = sliders.map(({ concept, activation, evidence }) => {
     const label = add(box.querySelector(".sliders"), "label");
     const reached = Object.keys(flips).map((name) => flipped(name, concept) ?? 0);
     const max = Math.ceil(Math.max(4, ...[activation, ...reached].map(Math.abs)));
-    add(label, "span", { textContent: concept });
+    add(label, "span", { textContent: shownAs(concept, evidence) });
     const input = add(label, "input", { type: "range", min: -max, max, step: "any", value: activation });
     const weights = terms.map((own) => own.find((term) => term.concept === concept)?.weight ?? 0);
     return { concept, activation, label, input, weights, figure: add(label, "span", { className: "number" }) };
@@ -20,7 +21,7 @@ function setUpSliders(box, { classes, terms }) {
     const scores = [...logits];
     for (const { activation, label, input, weights, figure } of rows) {
       const change = input.valueAsNumber - activation;
-      weights.forEach((weight, k) => (scores[k] += weight * change));
+      weights.forEach((weight, k) => (scores[k] += weight * (counted(input.valueAsNumber) - counted(activation))));
       figure.textContent = signed(input.valueAsNumber);
       label.classList.toggle("match", Math.abs(change) > 1e-9);
     }

@@ -1,0 +1,89 @@
+"""How far the explanations hold: the share of the decisions that rests on each kind of name."""
+
+from collections.abc import Iterator, Mapping
+
+from cbmflow.audit.checks.base import Check, CheckResult
+from cbmflow.audit.checks.controls import CONTROLS
+from cbmflow.audit.evidence import Evidence
+from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.concepts.evidence import LEAST_IMAGES
+from cbmflow.concepts.filters import FilteredConcepts
+from cbmflow.matrices import spans
+from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.method.standing import Standing
+
+KIND = "unverified_concepts"
+_MOSTLY = 0.5
+_BETTER_TEACHER = (
+    "Say what the images show in concepts.domain, or set teacher.model to one from their field, such as "
+    "hf-hub:imageomics/bioclip."
+)
+
+
+def findings(model: Bottleneck, filtered: FilteredConcepts, shares: Mapping[Standing, float]) -> Iterator[Finding]:
+    in_use = model.coef.any(dim=0).tolist()
+    doubted = [
+        name
+        for name, e, used in zip(model.concepts, model.evidence, in_use, strict=True)
+        if used and e == "unsupported"
+    ]
+    if not (test := filtered.test):
+        message = "No concept's name was tested, so the explanations may be exact sums of false names."
+        yield Finding(
+            KIND,
+            "warning",
+            message,
+            f"Train with teacher.second set to auto, on {LEAST_IMAGES} training images or more.",
+        )
+    elif doubted:
+        yield Finding(
+            KIND,
+            "warning",
+            f"{shares['unsupported']:.0%} of the decisions rests on pinned names that failed their test: "
+            f"{quoted(doubted)}.",
+            "Look at their pictures, and undo the pin of any that does not hold.",
+        )
+    if test and not test.understood:
+        tested = [fate for fate in filtered.concepts if fate.support is not None]
+        held = sum(fate.evidence == "supported" for fate in tested)
+        yield Finding(
+            KIND,
+            "warning",
+            f"The teacher does not understand these images: {held} of {counted(len(tested), 'name', 'names')} passed "
+            "the test.",
+            _BETTER_TEACHER,
+        )
+    if shares["unnamed"] >= _MOSTLY:
+        yield Finding(
+            "unnamed_patterns",
+            "info",
+            f"The model is mostly unnamed patterns, which carry {shares['unnamed']:.0%} of its decisions.",
+            "Judge each by its pictures. To name more, list what tells the classes apart in concepts.file.",
+        )
+
+
+def _about_losses(filtered: FilteredConcepts) -> Iterator[Finding]:
+    if lost := [f for f in filtered.concepts if "file" in f.sources and not f.kept and f.dropped_by != "ban"]:
+        yield Finding(
+            "dropped_concepts",
+            "info",
+            f"Your list loses {counted(len(lost), 'concept', 'concepts')}: {quoted([f.concept for f in lost], 30)}.",
+            "`cbmflow concepts` says why, and `cbmflow edit --pin` keeps one.",
+        )
+
+
+class NameCheck(Check):
+    def run(self, evidence: Evidence) -> CheckResult:
+        model, filtered, features = evidence.model.bottleneck, evidence.model.filtered, evidence.features
+        shares = model.evidence_share(features[rows] for rows in spans(features.shape[0], 2048))
+        result = CheckResult([*findings(model, filtered, shares), *_about_losses(filtered)])
+        if not CONTROLS.keys() & evidence.baselines.keys():
+            result.report(
+                KIND,
+                "warning",
+                "This audit has no controls, so nothing shows that the concepts do better than meaningless ones.",
+                "Train with audit.controls set to true, and audit the registered version: a folder has none.",
+            )
+        result.data = {"evidence_share": shares, "name_test": filtered.test, "rectified": model.rectified}
+        result.metrics = {f"evidence_{standing}": share for standing, share in shares.items()}
+        return result
