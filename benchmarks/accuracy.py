@@ -41,7 +41,7 @@ def main() -> None:
     paper = measure("paper's recipe", ConceptBottleneck.paper(nec=30, seed=SEEDS[0]))
     for seed in SEEDS:
         print(f"seed {seed}", file=sys.stderr)
-        model = measure("cbmflow", ConceptBottleneck(30, seed=seed))
+        model = measure("cbmflow", ConceptBottleneck(30, contrast=False, seed=seed))
         if seed == paper.seed:
             ours = agreements(model)
             same = [ours.get(name, 0) for name in paper.concepts_]

@@ -30,7 +30,7 @@ def main() -> None:
     train, scored = ((cifar.features[rows], cifar.labels[rows]) for rows in (slice(TRAIN), slice(TRAIN, None)))
 
     def measure(name: str, controlled: bool = False, **changes: Any) -> None:
-        model = ConceptBottleneck(NEC).fit(*train, **cifar.teaching | changes)
+        model = ConceptBottleneck(NEC, contrast=False).fit(*train, **cifar.teaching | changes)
         line = f"{name:30} accuracy {100 * model.score(*scored):.1f}, agreement {model.agreement_.mean():.3f}, "
         line += f"{len(model.concepts_)} concepts"
         print(line + (f", random {control(train, scored, len(model.concepts_), NEC, 0):.1f}" if controlled else ""))

@@ -31,7 +31,7 @@ def trial(cifar: Cifar, sizes: list[int], seed: int) -> Iterator[tuple[str, list
         parts.append((rows[:size], rows[size : size + max(1, round(size * VALIDATION))], rows[-SCORED:]))
     train, val, scored = (np.sort(np.concatenate(rows)) for rows in zip(*parts, strict=True))
     pool = rng.choice(len(cifar.concepts), 20 * len(sizes) + 20, replace=False)
-    model = ConceptBottleneck().fit(
+    model = ConceptBottleneck(contrast=False).fit(
         cifar.features[train],
         labels[train],
         teacher=cifar.teacher[train[train < len(cifar.teacher)]],

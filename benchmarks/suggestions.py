@@ -19,7 +19,7 @@ def main() -> None:
     parts = {"train": train, "validation": val, "test": (cifar.test_features, cifar.test_labels)}
     for nec in (5, 30):
         for seed in (0, 1, 2):
-            model = ConceptBottleneck(nec, seed=seed).fit(*train, **cifar.teaching, validation=val)
+            model = ConceptBottleneck(nec, contrast=False, seed=seed).fit(*train, **cifar.teaching, validation=val)
             edited = model.coef_
             for found in suggest(model.transform(train[0]), train[1], model.coef_, model.intercept_, 5):
                 made, edited = found.correction, found.correction.applied(edited)
