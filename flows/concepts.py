@@ -12,7 +12,7 @@ from cbmflow.flows.embed import embed, sample_for_teacher
 from cbmflow.params import FilterParams, Params
 from cbmflow.runtime.artifacts import File, TrainingRows
 from cbmflow.runtime.context import RunContext
-from cbmflow.runtime.precision import JPEG_HEADROOM, Precisions
+from cbmflow.runtime.precision import Precisions, for_a_few_images
 from cbmflow.runtime.run_state import subflow
 from cbmflow.tasks.baselines import embed_prompts
 from cbmflow.tasks.concepts import add_concepts
@@ -96,8 +96,7 @@ def _test_names(
     items = training.data.dataset.evenly("train", evidence.images_wanted(len(rows.classes)))
     phrasing = learned.phrasing.model_copy(update={"teacher": second, "reword": False})
     scored = score_concepts(run, learned.scored.alternatives, phrasing)
-    is_backbone = second.fingerprint == rows.backbone.plain.fingerprint
-    second = rows.backbone if is_backbone else replace(second, jpeg_headroom=JPEG_HEADROOM)
+    second = for_a_few_images(second, rows.backbone)
     for teacher in (learned.teacher, second):
         embed(run, teacher, [item.sha256 for item in items], counted=False)
     zero_shot = embed_prompts(run, learned.teacher.plain, rows.classes).zero_shot

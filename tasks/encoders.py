@@ -1,6 +1,6 @@
 """Pin a model's name to its weights. Cached, because importing the model libraries takes seconds."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 from pydantic import BaseModel
 
@@ -13,7 +13,7 @@ from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.inputs import Inputs
-from cbmflow.runtime.precision import JPEG_HEADROOM
+from cbmflow.runtime.precision import for_a_few_images
 from cbmflow.stores.model_versions import read_model_into
 
 
@@ -62,8 +62,7 @@ def watermark_reader(run: RunContext, backbone: EncoderSpec, teacher: EncoderSpe
     """The teacher, unless that is a SigLIP. It misses half of the watermarks that CLIP sees, and imagines others."""
     if "siglip" not in teacher.name.lower():
         return teacher
-    clip = _pin(run, CLIP, "teacher.second", "auto").spec
-    return backbone if clip.fingerprint == backbone.plain.fingerprint else replace(clip, jpeg_headroom=JPEG_HEADROOM)
+    return for_a_few_images(_pin(run, CLIP, "teacher.second", "auto").spec, backbone)
 
 
 def teacher_of(run: RunContext, record: AuditRecord, backbone: EncoderSpec) -> EncoderSpec:

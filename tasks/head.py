@@ -53,10 +53,8 @@ def train_head(
     kept = filters.kept_or_refuse(described.concepts)
     position = {name: j for j, name in enumerate(run.strings(layer.names))}
     chosen, names = [position[fate.concept] for fate in kept], [fate.concept for fate in kept]
-    concepts, unnamed = (
-        ConceptLayer(**run.arrays(layer.weights)).select(chosen),
-        np.array([f.evidence == "unnamed" for f in kept]),
-    )
+    concepts = ConceptLayer(**run.arrays(layer.weights)).select(chosen)
+    unnamed = np.array([fate.evidence == "unnamed" for fate in kept])
     mask = np.array([np.isin(names, (barred or {}).get(label, [])) for label in rows.classes])
     if sensible := params.rules == "sensible":
         classes = filters.proposed_for(described.concepts)

@@ -69,11 +69,8 @@ def add_patterns(
     """They come after the names, and have zeros for a text."""
     known = run.read(pool, Pool).patterns
     weights = _pictured(run, backbone, train, known).weights(known)
-    named, texts, before = (
-        ConceptLayer(**run.arrays(layer.weights)),
-        run.texts(layer.texts),
-        run.read(filtered, FilteredConcepts),
-    )
+    named, texts = ConceptLayer(**run.arrays(layer.weights)), run.texts(layer.texts)
+    before = run.read(filtered, FilteredConcepts)
     agreement = np.pad(named.agreement, (0, len(weights)))
     both = ConceptLayer(named.centre, np.vstack([named.weight, *weights.values()]), agreement)
     fates = [Fate(name, ["pattern"], [], True, None, 0, None, None, "unnamed") for name in weights]

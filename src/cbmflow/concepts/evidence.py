@@ -101,8 +101,11 @@ def _outscored(
     cosines = [each.images @ each.scoring.phrases.T for each in teachers]
     for j, rival in teachers[0].scoring.rivals.tolist():
         lost = [(each[top[:, j], rival] > each[top[:, j], j]).mean() >= _OUTSCORED_ON for each in cosines]
-        is_trusted = proposals[j].is_own or wording.is_only_an_attribute(phrases[j])
-        if all(lost) and wording.are_opposites(phrases[j], phrases[rival]) if is_trusted else lost[0]:
+        if proposals[j].is_own or wording.is_only_an_attribute(phrases[j]):
+            fails = all(lost) and wording.are_opposites(phrases[j], phrases[rival])
+        else:
+            fails = lost[0]
+        if fails:
             yield j, Doubt("alternative", phrases[rival])
 
 

@@ -109,15 +109,18 @@ def with_fewest_patterns(attempt: Callable[[float], Attempt[Head]], blind_loss: 
     `attempt` takes the ease of using a pattern, from 0 for none to 1 for as easily as a name.
     `blind_loss` is the log loss of a head that knows only the classes' sizes.
     """
-    tried = named, easiest = [attempt(0.0), attempt(1.0)]
+    named, easiest = attempt(0.0), attempt(1.0)
     if named.loss <= easiest.loss + _ABOUT_AS_WELL:
         return named.head
     missed = min(1.0, (named.loss - easiest.loss) / max(blind_loss - easiest.loss, 1e-6))
     room, far_above = _SHARE_OF_MISSED * missed, 2 * easiest.loss + _ABOUT_AS_WELL / 2
-    low, high = _LEAST_EASE, 1.0
+    tried, low, high = [named, easiest], _LEAST_EASE, 1.0
     for _ in range(_HALVINGS if easiest.patterns > room else 0):
-        tried.append(one := attempt(ease := math.sqrt(low * high)))
-        low, high = (ease, high) if one.loss > far_above or one.patterns <= room else (low, ease)
-    return min(
-        (one for one in tried if one.loss <= far_above), key=lambda one: (max(one.patterns, room), one.loss)
-    ).head
+        ease = math.sqrt(low * high)
+        tried.append(one := attempt(ease))
+        if one.loss > far_above or one.patterns <= room:
+            low = ease
+        else:
+            high = ease
+    good_enough = [one for one in tried if one.loss <= far_above]
+    return min(good_enough, key=lambda one: (max(one.patterns, room), one.loss)).head

@@ -175,6 +175,11 @@ class Precisions:
         return replace(spec, precision=precision, jpeg_headroom=choice.jpeg_headroom), choice
 
 
+def for_a_few_images(spec: EncoderSpec, backbone: EncoderSpec) -> EncoderSpec:
+    """An encoder that is not worth a check of its precision stays in fp32, unless it is the backbone anyway."""
+    return backbone if spec.fingerprint == backbone.plain.fingerprint else replace(spec, jpeg_headroom=JPEG_HEADROOM)
+
+
 def _teacher_sample(dataset: Dataset) -> list[str]:
     """What a teacher that is not the backbone sees in any training and audit."""
     counts = {"train": FIRST_TEACHER_IMAGES, "val": HELD_OUT_ROWS, "test": FIRST_TEACHER_IMAGES}
