@@ -44,7 +44,7 @@ def audit(run: RunContext, listing: Listing | None = None, model: str = "champio
         if listing:
             arrived, unknown = take_in_new_images(run, listing, target.classes, copies, params.data)
             used = [item for item in dataset.images if item.split != "test"] if dataset else []
-            dataset = arrived.model_copy(update={"images": used + arrived.images})
+            dataset = arrived.model_copy(update={"images": used + arrived.images}).at_depth(target.backbone.bit_depth)
             arrival, new_data = record.arrival(unknown), digest(arrived.images)[:32]
         elif not dataset:
             raise UserError(

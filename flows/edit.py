@@ -55,7 +55,7 @@ def edit(
     edits = updated(earlier, changed)
     result = EditResult.of(changed, compared, records_of(edits, model.edit_statuses))
     if dry_run:
-        report = write_preview(run, result, compared, photos and training.params.audit.photos)
+        report = write_preview(run, result, compared, photos and training.params.audit.photos, model.backbone.bit_depth)
         return completed("previewed", replace(result, report=report, computed=run.computed()))
 
     if image:

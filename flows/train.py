@@ -28,6 +28,7 @@ def train(run: RunContext, source: Source = "live", checked: Inputs | None = Non
 
     encoders = pin_encoders(run, inputs)
     data = ingest(run, inputs)
+    encoders = encoders.at_depth(data.dataset.bit_depth)
     training = TrainingInputs(data, propose_concepts(run, inputs, data.dataset, encoders.reader), encoders, params)
     if inputs.has_second_round:
         training = second_round(run, training)

@@ -84,7 +84,8 @@ def plant_nuisances(
     run: RunContext, backbone: EncoderSpec, scope: ShortcutScope, kinds: list[str], seed: int
 ) -> NuisanceFiles:
     """The audit searches the same `scope`, so the same nuisances are found."""
-    items, open_image = run.read(scope.items, list[Item]), partial(shortcuts.open_small, run.images.file)
+    items = run.read(scope.items, list[Item])
+    open_image = partial(shortcuts.open_small, run.images.file, backbone.bit_depth)
     nuisances = [n for n in shortcuts.find_nuisances(items, open_image, scope.watermark_scores(run)) if n.kind in kinds]
     found = []
     for sample in bans.plant(nuisances, items, open_image, backbone, seed):

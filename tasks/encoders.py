@@ -40,6 +40,10 @@ class Encoders:
         teachers = (spec for spec in (self.teacher, self.second) if spec and spec.name.endswith("/openai"))
         return next(teachers, self.teacher).plain
 
+    def at_depth(self, bit_depth: int) -> "Encoders":
+        backbone, teacher = self.backbone.at_depth(bit_depth), self.teacher.at_depth(bit_depth)
+        return Encoders(backbone, teacher, self.second.at_depth(bit_depth) if self.second else None)
+
 
 def pin_encoders(run: RunContext, inputs: Inputs) -> Encoders:
     params = inputs.params
@@ -55,14 +59,14 @@ def with_second(run: RunContext, backbone: EncoderSpec, teacher: EncoderSpec, pa
     second = _pin(run, name, "teacher.second", params.backbone.view).spec
     if second.sha256 == teacher.sha256:
         raise UserError(SAME_TEACHERS)
-    return Encoders(backbone, teacher, second)
+    return Encoders(backbone, teacher, second.at_depth(backbone.bit_depth))
 
 
 def watermark_reader(run: RunContext, backbone: EncoderSpec, teacher: EncoderSpec) -> EncoderSpec:
     """The teacher, unless that is a SigLIP. It misses half of the watermarks that CLIP sees, and imagines others."""
     if "siglip" not in teacher.name.lower():
         return teacher
-    return for_a_few_images(_pin(run, CLIP, "teacher.second", "auto").spec, backbone)
+    return for_a_few_images(_pin(run, CLIP, "teacher.second", "auto").spec.at_depth(backbone.bit_depth), backbone)
 
 
 def teacher_of(run: RunContext, record: AuditRecord, backbone: EncoderSpec) -> EncoderSpec:
@@ -70,7 +74,7 @@ def teacher_of(run: RunContext, record: AuditRecord, backbone: EncoderSpec) -> E
     if record.lineage:
         return record.lineage.teacher
     view = "whole" if backbone.preprocess.get("resize_mode") == "squash" else "crop"
-    teacher = _pin(run, record.teacher, "teacher.model", view).spec
+    teacher = _pin(run, record.teacher, "teacher.model", view).spec.at_depth(backbone.bit_depth)
     return backbone if teacher.fingerprint == backbone.plain.fingerprint else teacher
 
 

@@ -60,7 +60,8 @@ def check_names(
         evidence.Proposal([number[label] for label in classes_of[name] if label in number], name in own)
         for name in alternatives
     ]
-    small = (decode(run.images.file(sha256), least_side=64).resize((64, 64)) for sha256 in hashes[:_IMAGES_FOR_COLOUR])
+    sample = map(run.images.file, hashes[:_IMAGES_FOR_COLOUR])
+    small = (decode(file, least_side=64, bit_depth=teacher.spec.bit_depth).resize((64, 64)) for file in sample)
     ours, theirs = teacher.reading(run, hashes), second.reading(run, hashes)
     test, support, doubts = evidence.examine(
         scoring.phrases_of(alternatives),

@@ -66,6 +66,7 @@ def take_snapshot(run: RunContext, listing: Listing, params: DataParams, seed: i
     known = KnownFiles(workspace.cache / "known-files.json", listing, code_version())
     details = Details(workspace.cache, workspace.snapshot.file)
     dataset, ledger = intake.take_in(listing, workspace.snapshot, ledger, known, details, params, seed)
+    dataset = migrations.with_recorded_reasons(dataset, workspace.snapshot)
     return _write(run, dataset, ledger.to_bytes(), json_bytes(dataset))
 
 

@@ -52,10 +52,10 @@ def _draw(
     return ReportFiles(data=run.save("audit.json", audit), page=page, registry_page=registry_page)
 
 
-def write_preview(run: RunContext, result: EditResult, compared: Changes, photos: bool) -> Path:
+def write_preview(run: RunContext, result: EditResult, compared: Changes, photos: bool, bit_depth: int) -> Path:
     from cbmflow.report.pages import preview_page
 
     edits = [entry for entry in result.edits if entry["id"] in result.ids or not entry["undone"]]
     shown = {"changes": as_json(compared), "edits": edits, "ids": result.ids, "summary": result.effect_line()}
-    page = preview_page(shown, run.versions.locate if photos else None)
+    page = preview_page(shown, run.versions.locate if photos else None, bit_depth)
     return run.path(run.write(run.workspace.reports("edits") / f"v{result.parent}-{files.sha256(page)[:8]}.html", page))

@@ -2,10 +2,12 @@
 
 import difflib
 import re
+import shlex
 import shutil
 import unicodedata
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
+from dataclasses import dataclass, field
 from pathlib import Path
 
 _NO_ROOM = ("No space left on device", "disk is full", "quota exceeded")
@@ -29,6 +31,39 @@ class UserError(CbmflowError):
     """Bad input or settings."""
 
     exit_code = 2
+
+
+@dataclass(frozen=True)
+class Remedy:
+    """One way to read unclear data."""
+
+    when: str
+    """What must be so, as it would follow "If"."""
+    settings: Mapping[str, str] = field(default_factory=dict)
+    """By their keys under `data`."""
+    data: Path | None = None
+    """What to give in the place of the data."""
+
+    def options(self) -> list[str]:
+        return [word for key, value in self.settings.items() for word in ("--set", f"data.{key}={value}")]
+
+
+def _in_words(remedy: Remedy) -> str:
+    parts = [f"give {remedy.data}"] if remedy.data else []
+    if remedy.settings:
+        parts.append(f"use {shlex.join(remedy.options())}")
+    return " and ".join(parts)
+
+
+class UnclearData(UserError):
+    """Data that can be read in more than one way. A command line shows each remedy as a whole command."""
+
+    def __init__(self, cause: str, *remedies: Remedy) -> None:
+        self.cause, self.remedies = cause, remedies
+        super().__init__(self.worded(_in_words))
+
+    def worded(self, as_text: Callable[[Remedy], str]) -> str:
+        return self.cause + "".join(f"\nIf {remedy.when}:\n  {as_text(remedy)}" for remedy in self.remedies)
 
 
 class FullDisk(CbmflowError):

@@ -85,6 +85,7 @@ def _onnx(encoder: Encoder, bottleneck: Bottleneck, spec: EncoderSpec) -> bytes:
         "concepts": bottleneck.concepts,
         "evidence": bottleneck.evidence,
         "preprocess": spec.preprocess,
+        "bit_depth": spec.bit_depth,
     }
     program.model.metadata_props.update({name: json.dumps(value) for name, value in described.items()})
     return program.model_proto.SerializeToString()

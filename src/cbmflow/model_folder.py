@@ -7,13 +7,14 @@ from pathlib import Path
 import safetensors.numpy
 
 from cbmflow.concepts.filters import Fate, FilteredConcepts
+from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.edits import EditStatus
 from cbmflow.encoders.spec import PACKED, EncoderSpec
 from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck
 
-FORMAT = 4
+FORMAT = 5
 CARD = "model.json"
 WEIGHTS = "bottleneck.safetensors"
 FATES = "concepts.json"
@@ -75,5 +76,7 @@ def folder_files(backbone: EncoderSpec, bottleneck: Bottleneck) -> dict[str, byt
     card = {"format": needed, "classes": bottleneck.classes, "concepts": bottleneck.concepts, "backbone": backbone}
     if bottleneck.rectified or set(bottleneck.evidence) != {"unsupported"}:
         card |= {"format": 4, "rules": "sensible" if bottleneck.rectified else "free", "evidence": bottleneck.evidence}
+    if backbone.bit_depth != FULL_DEPTH:
+        card["format"] = 5
     arrays = {name: tensor.cpu().numpy() for name, tensor in bottleneck.state_dict().items()}
     return {CARD: json_bytes(card), WEIGHTS: safetensors.numpy.save(arrays)}

@@ -3,6 +3,7 @@
 import copy
 import functools
 import io
+import re
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -37,6 +38,14 @@ class Section(BaseModel):
 class DataParams(Section):
     path: PathText = None
     """The [data](data.md): a folder, a file or the URL of an archive; none means the synthetic sample."""
+    inside: str | None = None
+    """The folder or table to read in an [archive](data.md#archives); none means all of it."""
+    classes_from: Literal["auto", "folders", "subfolders", "filenames"] = "auto"
+    """`auto` prefers a table that lists the images; or [`folders`, `subfolders`, `filenames`](data.md#settling-it)."""
+    ignore: str | None = None
+    """Folders and labels to leave out, as in `unknown,old`."""
+    literal: bool = False
+    """True takes each folder and label for a class as it is written, such as `-1`, `no_label` or `part_1`."""
     folder: str | None = None
     """Where a [table](data.md#tables)'s paths start, from the table's own folder; none means there."""
     image: str | None = None
@@ -45,8 +54,16 @@ class DataParams(Section):
     """The column of classes in a table or Parquet; none means `label`, or a usual name such as `class`."""
     group: str | None = None
     """A table's column whose values never span splits; none means `group`, if it has one."""
+    split: str | None = None
+    """A table's column of splits; none looks for one, and the word `none` uses no column."""
+    split_names: str | None = None
+    """What your own names or numbers for splits mean, as in `0:train,1:val,2:test`."""
     names: PathText = None
     """A file that [names the classes](data.md#class-names) whose labels are codes."""
+    names_start: int | None = None
+    """The label that the first of those names is for, such as 1; none means as the file has it, or 0."""
+    bit_depth: int | None = Field(default=None, ge=8, le=16)
+    """The bits that files of 16 or 32 are [scaled from](data.md#bit-depth); none works it out."""
     max_skipped: float = Field(default=0.2, ge=0, le=1)
     """The share of files that may be missing or unreadable before a run stops."""
     val: float = Field(default=0.15, gt=0, lt=0.5)
@@ -55,6 +72,22 @@ class DataParams(Section):
     """The same for test."""
     copies: Literal["similar", "exact"] = "similar"
     """What must share a split: pictures that look the same, or only `exact` copies. See [Splits](data.md#splits)."""
+
+    @field_validator("split_names")
+    @classmethod
+    def _names_splits(cls, value: str | None) -> str | None:
+        if value and not all(re.fullmatch(r".+:\s*(train|val|test)\s*", pair, re.I) for pair in value.split(",")):
+            raise ValueError("Write it as in 0:train,1:val,2:test")
+        return value
+
+    @property
+    def own_splits(self) -> dict[str, str]:
+        pairs = (pair.rpartition(":") for pair in self.split_names.split(",")) if self.split_names else ()
+        return {name.strip(): split.strip().lower() for name, _, split in pairs}
+
+    @property
+    def ignored(self) -> set[str]:
+        return {name.strip() for name in (self.ignore, *self.ignore.split(","))} - {""} if self.ignore else set()
 
 
 class ConceptParams(Section):

@@ -19,7 +19,8 @@ def diff(workspace: Workspace, before: str, after: str, photos: bool) -> tuple[d
     versions = ModelVersions(workspace, Registry.of(workspace.require()))
     old, new = map(versions.open, [versions.registry.resolve(reference) for reference in (before, after)])
     changes = files.as_json(compare(old, new, versions.features))
-    page = changes_page(changes, versions.locate if photos and workspace.params_file().params().audit.photos else None)
+    locate = versions.locate if photos and workspace.params_file().params().audit.photos else None
+    page = changes_page(changes, locate, new.backbone.bit_depth)
     files.write(
         report := workspace.reports("diff") / f"v{old.number}-v{new.number}-{files.sha256(page)[:8]}.html", page
     )

@@ -10,6 +10,7 @@ import numpy as np
 from pydantic import BaseModel, Field
 from scipy.cluster.hierarchy import DisjointSet
 
+from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.data.listing import SPLITS
 
 
@@ -28,7 +29,8 @@ class SkippedFile(BaseModel, frozen=True):
 
 
 class Dataset(BaseModel, frozen=True):
-    format: Literal[1] = 1
+    format: Literal[1, 2] = 1
+    """The earliest that can describe it. Format 2 adds `bit_depth`."""
     synthetic: bool = False
     images: list[Item]
     skipped: list[SkippedFile]
@@ -39,10 +41,15 @@ class Dataset(BaseModel, frozen=True):
     """Each further column of a table, by path."""
     grouped_by: str | None = Field(default=None, exclude_if=not_)
     """The one of them whose values never span splits."""
+    bit_depth: int = Field(default=FULL_DEPTH, exclude_if=lambda depth: depth == FULL_DEPTH)
+    """What its files of 16 or 32 bits are scaled from."""
 
     @property
     def classes(self) -> list[str]:
         return sorted({item.label for item in self.images})
+
+    def at_depth(self, bit_depth: int) -> "Dataset":
+        return self.model_copy(update={"bit_depth": bit_depth, "format": 1 if bit_depth == FULL_DEPTH else 2})
 
     def split(self, name: str) -> list[Item]:
         """In an order that does not depend on file names, so that moving a file does not change the model."""

@@ -1,17 +1,19 @@
 """The one path from a file to pixels, shared by training, prediction, serving and the report."""
 
 import io
+import logging
 import warnings
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
-import numpy as np
 import pillow_heif
 from PIL import ExifTags, Image, UnidentifiedImageError
 
 from cbmflow import limits
+from cbmflow.data import depth
 from cbmflow.data.colour import to_srgb
+from cbmflow.data.unsupported import conversion_for, why_unsupported
 from cbmflow.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
@@ -24,7 +26,6 @@ _UPRIGHT = {
     7: Image.Transpose.TRANSVERSE,
     8: Image.Transpose.ROTATE_90,
 }
-_TOP = 2**16 - 1
 _TOO_LARGE = f"it has over {limits.PIXELS // 10**6} million pixels"
 
 ImageSource = str | Path | bytes | Image.Image
@@ -33,23 +34,30 @@ pillow_heif.register_heif_opener()
 # Pillow warns from its limit and refuses from twice that, which is less than some phones take.
 Image.MAX_IMAGE_PIXELS = Image.MAX_IMAGE_PIXELS and max(Image.MAX_IMAGE_PIXELS, limits.PIXELS // 2)
 warnings.filterwarnings("ignore", category=Image.DecompressionBombWarning, append=True)
+logging.getLogger("PIL").addHandler(logging.NullHandler())  # or it prints its own words for a file that is refused
 # A large image in one block goes back to the system when it is freed. Of smaller blocks, each thread keeps its own.
 Image.core.set_block_size(2**30)
 
 
 class UnreadableImage(UserError):
-    def __init__(self, name: str, reason: str, fix: str = "Give a whole image, such as a JPEG or PNG file.") -> None:
+    def __init__(self, name: str, reason: str, fix: str | None = None) -> None:
+        fix = fix or conversion_for(reason) or "Give a whole image, such as a JPEG or PNG file."
         super().__init__(f"Cannot read {name}: {reason}. {fix}")
         self.reason, self.fix = reason, fix
 
 
 def decode(
-    source: ImageSource, least_side: float = 0, make_room: Callable[[int, int], object] | None = None
+    source: ImageSource,
+    least_side: float = 0,
+    make_room: Callable[[int, int], object] | None = None,
+    bit_depth: int | None = None,
 ) -> Image.Image:
     """Return the sRGB image that a viewer shows: upright, 16 bits scaled to 8, transparency over white.
 
     Given `least_side`, a JPEG file is decoded at a half, a quarter or an eighth of its size, if it stays that large.
     `make_room` is called before any pixel is decoded, with the width and height that the decoder will hold.
+    A file of 16 or 32 bits is scaled from `bit_depth`, which is that of its data set or model. Without one, it is
+    scaled from the fewest bits that hold it, so that the result depends on its content alone.
     """
     with _opened(source) as image:
         whole = image.size
@@ -58,7 +66,21 @@ def decode(
             image.draft(None, (round(least_side),) * 2)
         if make_room:
             make_room(*(whole if image.info.get("progressive") else image.size))
-        return _as_shown(image)
+        return _as_shown(image, bit_depth)
+
+
+def is_deep(source: ImageSource) -> bool:
+    """Whether its pixels depend on a bit depth. This reads only its header, and refuses what that shows to be wrong."""
+    with _opened(source) as image:
+        return depth.is_deep(image)
+
+
+def needed_depth(source: ImageSource) -> int | None:
+    """The fewest bits that hold its levels, if it `is_deep`."""
+    with _opened(source) as image:
+        if depth.has_deep_colours(image):
+            return depth.least_depth(depth.colour_levels(image))
+        return depth.least_depth(depth.grey_levels(image)) if depth.is_deep(image) else None
 
 
 def has_thumbnail(source: ImageSource) -> bool:
@@ -72,7 +94,8 @@ def was_misread(path: Path) -> bool:
     """Whether decoding gave other pixels before it applied colour profiles, and a TIFF's levels and orientation."""
     with suppress(UnreadableImage), _opened(path) as image:
         turned = image.format == "TIFF" and _turn(image) is not None
-        return turned or to_srgb(image) is not None or _black_and_white(image) != (0, _TOP)
+        own_levels = image.mode.startswith("I") and bool(depth.declared_depth(image) or depth.is_white_at_zero(image))
+        return turned or own_levels or to_srgb(image) is not None
     return False
 
 
@@ -89,14 +112,16 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
                 raise UnreadableImage(name, "the file is empty")
             if length > limits.IMAGE_BYTES:
                 raise UnreadableImage(name, f"larger than {limits.size(limits.IMAGE_BYTES)}", "Scale it down.")
-            with Image.open(file, formats=FORMATS) as image:
+            try:
+                image = Image.open(file, formats=FORMATS)
+            except UnidentifiedImageError:
+                raise UnreadableImage(name, why_unsupported(file)) from None
+            with image:
                 yield _within_limits(image, name)
     except (UnreadableImage, MemoryError):
         raise
     except Image.DecompressionBombError:
         raise UnreadableImage(name, _TOO_LARGE, "Scale it down.") from None
-    except UnidentifiedImageError:
-        raise UnreadableImage(name, "not an image in a supported format") from None
     except Exception as error:  # Pillow's decoders raise many kinds on a damaged file.
         raise UnreadableImage(name, getattr(error, "strerror", None) or str(error).strip().rstrip(".")) from None
 
@@ -109,11 +134,17 @@ def _within_limits(image: Image.Image, name: str) -> Image.Image:
     return image
 
 
-def _as_shown(image: Image.Image) -> Image.Image:
+def _as_shown(image: Image.Image, bit_depth: int | None) -> Image.Image:
+    colours = None
+    if depth.has_deep_colours(image):
+        colours = _shallow_colours(image, bit_depth)
+        image = depth.opened_again(image)  # a caller's own image must keep its low bytes
     image.load()
     transform, turn, alpha = to_srgb(image), _turn(image), None
-    if image.mode[0] in "IF":
-        image = _eight_bits(image)
+    if colours:
+        image = colours
+    elif image.mode[0] in "IF":
+        image = _eight_bit_grey(image, bit_depth)
     if image.has_transparency_data:
         image = image.convert("RGBA")
         alpha = image.getchannel("A")
@@ -132,18 +163,19 @@ def _turn(image: Image.Image) -> Image.Transpose | None:
     return None
 
 
-def _black_and_white(image: Image.Image) -> tuple[int, int]:
-    """Their levels in a grey image of more than 8 bits. Pillow leaves a TIFF's as they are stored."""
-    tags = getattr(image, "tag_v2", {}) if image.mode.startswith("I") else {}
-    top = 2**12 - 1 if tags.get(ExifTags.Base.BitsPerSample) == (12,) else _TOP
-    return (top, 0) if tags.get(ExifTags.Base.PhotometricInterpretation) == 0 else (0, top)
+def _shallow_colours(image: Image.Image, bit_depth: int | None) -> Image.Image | None:
+    """None at the full depth, where Pillow's own reading is right."""
+    if bit_depth == depth.FULL_DEPTH:
+        return None
+    levels = depth.colour_levels(image)
+    bit_depth = bit_depth or depth.least_depth(levels)
+    return Image.fromarray(depth.eight_bits(levels, bit_depth)) if bit_depth < depth.FULL_DEPTH else None
 
 
-def _eight_bits(image: Image.Image) -> Image.Image:
-    levels, (black, white) = np.asarray(image), _black_and_white(image)
-    if image.mode == "F" or levels.min() < 0 or levels.max() > _TOP:
-        raise ValueError("its pixels are floating-point, negative or over 16 bits, and so have no fixed range")
-    scaled = (255 * (np.arange(_TOP + 1) - black) / (white - black)).round().clip(0, 255).astype(np.uint8)[levels]
+def _eight_bit_grey(image: Image.Image, bit_depth: int | None) -> Image.Image:
+    levels = depth.grey_levels(image)
+    bit_depth = depth.declared_depth(image) or bit_depth or depth.least_depth(levels)
+    scaled = depth.eight_bits(levels, bit_depth, inverted=depth.is_white_at_zero(image))
     if (clear := image.info.get("transparency")) is not None:
         scaled[levels == clear] = 255
     return Image.fromarray(scaled)

@@ -18,7 +18,7 @@ from cbmflow.data.decode import FORMATS, UnreadableImage, decode
 from cbmflow.data.likeness import THUMBNAIL_FROM, thumbnail
 
 SIDE = 64
-_CACHE_FILE = "details-1.npz"  # the number is its format
+_CACHE_FILE = "details-2.npz"  # the number is its format
 _LIGHT = 13
 _ALONE = 1.8
 

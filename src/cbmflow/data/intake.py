@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.depth import depth_notes, depth_of_data
 from cbmflow.data.details import Details
 from cbmflow.data.groups import group_copies
 from cbmflow.data.known import KnownFiles
@@ -12,6 +13,7 @@ from cbmflow.data.ledger import Ledger
 from cbmflow.data.listing import ListedImage, Listing, matcher, namer
 from cbmflow.data.snapshot import Snapshot, check_readable
 from cbmflow.data.splits import assign
+from cbmflow.data.unsupported import conversion_for
 from cbmflow.errors import UserError
 from cbmflow.files import file_sha256
 from cbmflow.logs import log
@@ -33,6 +35,9 @@ def take_in(
         images, skipped = snapshot.take(listing, ledger, bar.update, known)
     known.save()
     check_readable(listing, images, skipped, params.max_skipped)
+    needed = {image.path: image.needed_depth for image in images if image.needed_depth}
+    for note in depth_notes(needed, params.bit_depth):
+        log.warning("%s", note)
     items, updated = assign(images, ledger, params, seed, details)
     details.save()
     if moved := sum(entry.split != updated.entries[sha256].split for sha256, entry in ledger.entries.items()):
@@ -47,9 +52,8 @@ def take_in(
         "columns": listing.columns,
         "grouped_by": listing.grouped_by,
     }
-    return Dataset.model_validate(
-        {"synthetic": params.path is None, "images": items, "skipped": skipped, **table}
-    ), updated
+    dataset = Dataset.model_validate({"synthetic": params.path is None, "images": items, "skipped": skipped, **table})
+    return dataset.at_depth(depth_of_data(needed.values(), params.bit_depth)), updated
 
 
 def verified(snapshot: Snapshot) -> Dataset:
@@ -84,7 +88,8 @@ def as_test_split(listing: Listing, copies: Snapshot, ledger: Ledger, details: D
     with progress("hashed", len(listing.files), "files") as bar:
         images, skipped = copies.take(listing, ledger, bar.update)
     if not images:
-        raise UserError(f"Found no readable image ({skipped[0].path}: {skipped[0].reason}). Give JPEG or PNG files.")
+        fix = conversion_for(skipped[-1].reason) or "Give JPEG or PNG files."
+        raise UserError(f"Found no readable image ({skipped[-1].path}: {skipped[-1].reason}). {fix}")
     group_of = group_copies({i.sha256: i.signature for i in images}, ledger, details, params.copies == "similar")[0]
     items = [Item(path=i.path, label=i.label, sha256=i.sha256, split="test", group=group_of[i.sha256]) for i in images]
     return Dataset(images=items, skipped=skipped, columns=listing.columns)

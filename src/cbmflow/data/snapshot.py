@@ -7,21 +7,23 @@ from pathlib import Path
 
 from cbmflow import files, limits
 from cbmflow.data.dataset import SkippedFile
-from cbmflow.data.decode import UnreadableImage, decode, has_thumbnail
+from cbmflow.data.decode import UnreadableImage, decode, has_thumbnail, needed_depth
 from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import THUMBNAIL_FROM, signature
 from cbmflow.data.listing import ListedImage, Listing
 from cbmflow.data.splits import HashedImage
-from cbmflow.data.walking import IMAGE_SUFFIXES
+from cbmflow.data.unsupported import UNKNOWN_FORMAT, conversion_for
+from cbmflow.data.walking import DOCUMENT_SUFFIXES, IMAGE_SUFFIXES
 from cbmflow.errors import UserError
 from cbmflow.matrices import spans
 
 READ_ERROR = "read error"
+EMPTY_ROW = "its row holds no image bytes"
 _LISTED = 10
 
 
-def _batches(images: list[ListedImage]) -> Iterator[Sequence[tuple[ListedImage, bytes | None]]]:
+def batches(images: list[ListedImage]) -> Iterator[Sequence[tuple[ListedImage, bytes | None]]]:
     """Each image, with its bytes if they lie in a table."""
     if not any(found.cell for found in images):
         yield from ([(found, None) for found in images[some]] for some in spans(len(images), 1024))
@@ -53,8 +55,8 @@ class Snapshot:
             return pair[0], self._take(*pair, ledger, known)
 
         with ThreadPoolExecutor(4) as pool:
-            batches = _batches([found for found in listing.files if found not in results])
-            for found, taken in chain.from_iterable(pool.map(take, batch) for batch in batches):
+            unread = batches([found for found in listing.files if found not in results])
+            for found, taken in chain.from_iterable(pool.map(take, batch) for batch in unread):
                 results[found] = taken
                 tick()
         ordered = [results[found] for found in listing.files]
@@ -68,9 +70,9 @@ class Snapshot:
             case [reason]:
                 result: HashedImage | SkippedFile = SkippedFile(path=found.path, reason=reason)
             case [sha256, copy] if sha256 in ledger.entries and copy == files.stamp(f"{self.root}/{_place(sha256)}"):
-                result = HashedImage(
-                    found.path, found.label, sha256, ledger.entries[sha256].signature, found.split, found.cohort
-                )
+                result = _hashed(found, sha256, ledger.entries[sha256].signature, None)
+            case [sha256, copy, depth, likeness] if copy == files.stamp(f"{self.root}/{_place(sha256)}"):
+                result = _hashed(found, sha256, bytes.fromhex(likeness), int(depth))
             case _:
                 return None
         known.remember(found, finding)
@@ -80,15 +82,17 @@ class Snapshot:
         self, found: ListedImage, stored: bytes | None, ledger: Ledger, known: KnownFiles | None
     ) -> HashedImage | SkippedFile:
         if found.cell and not stored:
-            return SkippedFile(path=found.path, reason="its row holds no image bytes")
+            return SkippedFile(path=found.path, reason=EMPTY_ROW)
         try:
             if (len(stored) if stored else found.file.stat().st_size) > limits.IMAGE_BYTES:
                 return SkippedFile(path=found.path, reason=f"larger than {limits.size(limits.IMAGE_BYTES)}")
             data = stored or found.file.read_bytes()
-            sha256 = files.sha256(data)
-            # An earlier release may have checked only a HEIC file's thumbnail.
-            entry = ledger.entries[sha256] if sha256 in ledger.entries and not has_thumbnail(data) else None
-            likeness = entry.signature if entry else signature(decode(data, least_side=THUMBNAIL_FROM))
+            sha256, depth = files.sha256(data), needed_depth(data)
+            # An earlier release may have checked only a HEIC file's thumbnail, or seen a deep image as black.
+            if sha256 in ledger.entries and not depth and not has_thumbnail(data):
+                likeness = ledger.entries[sha256].signature
+            else:
+                likeness = signature(decode(data, least_side=THUMBNAIL_FROM))
         except UnreadableImage as error:
             if known:
                 known.remember(found, [error.reason])
@@ -99,8 +103,8 @@ class Snapshot:
             return SkippedFile(path=found.path, reason=f"{READ_ERROR}: {error.strerror}")
         files.write(copy := self.file(sha256), data)
         if known:
-            known.remember(found, [sha256, files.stamp(copy)])
-        return HashedImage(found.path, found.label, sha256, likeness, found.split, found.cohort)
+            known.remember(found, [sha256, files.stamp(copy), *([str(depth), likeness.hex()] if depth else [])])
+        return _hashed(found, sha256, likeness, depth)
 
     def keep_only(self, hashes: Iterable[str]) -> None:
         wanted = set(map(_place, hashes))
@@ -112,32 +116,43 @@ class Snapshot:
         return files.tree_stamp(self.root)
 
 
+def _hashed(found: ListedImage, sha256: str, likeness: bytes, depth: int | None) -> HashedImage:
+    return HashedImage(found.path, found.label, sha256, likeness, found.split, found.cohort, depth)
+
+
 def _place(sha256: str) -> str:
     return f"images/{sha256[:2]}/{sha256}"
 
 
-def check_readable(listing: Listing, seen: Sequence[HashedImage], skipped: Sequence[SkippedFile], most: float) -> None:
+def unreadable_class(label: str, example: SkippedFile) -> UserError:
+    fix = conversion_for(example.reason) or "Give it JPEG or PNG files, or take it out of the data."
+    return UserError(f"Class '{label}' has no readable image ({example.path}: {example.reason}). {fix}")
+
+
+def check_readable(
+    listing: Listing, seen: Sequence[HashedImage | ListedImage], skipped: Sequence[SkippedFile], most: float
+) -> None:
     """`most` is the share of the files that may be lost."""
     for label in sorted(set(listing.classes) - {image.label for image in seen}):
         paths = {found.path for found in listing.files if found.label == label}
-        example = next(entry for entry in skipped if entry.path in paths)
-        raise UserError(
-            f"Class '{label}' has no readable image ({example.path}: {example.reason}). Give it JPEG or PNG files, or "
-            "take it out of the data."
-        )
+        raise unreadable_class(label, next(entry for entry in skipped if entry.path in paths))
     photos = {name for image in seen for name in (image.path, image.path.rpartition(".")[0])}
 
-    def is_sidecar(path: str) -> bool:
-        """Such as 1.xmp or 1.jpg.json beside 1.jpg. No photo is lost with it."""
-        stem, _, suffix = path.rpartition(".")
+    def is_metadata(entry: SkippedFile) -> bool:
+        """A document, or a sidecar such as 1.xmp or 1.jpg.json beside 1.jpg. No photo is lost with it."""
+        stem, _, suffix = entry.path.rpartition(".")
+        if entry.reason == UNKNOWN_FORMAT and f".{suffix.lower()}" in DOCUMENT_SUFFIXES:
+            return True
         return stem in photos and f".{suffix.lower()}" not in IMAGE_SUFFIXES
 
-    unread = [entry for entry in skipped if entry.path not in listing.stray and not is_sidecar(entry.path)]
+    unread = [entry for entry in skipped if entry.path not in listing.stray and not is_metadata(entry)]
     if (lost := len(unread) + listing.missing) > most * (total := lost + len(seen)):
+        conversions = sorted({advice for entry in unread if (advice := conversion_for(entry.reason))})
         raise UserError(
             f"{lost} of {total} files ({lost / total:.0%}) cannot be read, and data.max_skipped allows {most:.0%}. "
             "Repair or remove them, or raise that setting to train without them. Among them:"
             + "".join(f"\n  {entry.path}: {entry.reason}" for entry in unread[:_LISTED])
+            + "".join(f"\n{advice}" for advice in conversions)
         )
 
 

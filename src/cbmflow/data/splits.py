@@ -26,6 +26,8 @@ class HashedImage:
     given: str | None = None
     """The split that the user put it in."""
     cohort: str = ""
+    needed_depth: int | None = None
+    """For a file of 16 or 32 bits, the fewest that hold its levels."""
 
 
 def assign(
@@ -159,11 +161,11 @@ def _check_every_class_in_every_split(
 ) -> None:
     for label in sorted({item.label for item in items}):
         for split in SPLITS:
-            if sizes[label, split]:
+            if sizes[label, split] or (split == "test" and split in given):  # the audit reports it as untested
                 continue
             if split in given:
                 raise UserError(
-                    f"Class '{label}' has no readable image for your {split} split. Every split needs every class: "
+                    f"Class '{label}' has no readable image for your {split} split. Training needs every class there: "
                     f"add images of it under {split}, or remove the class from all splits."
                 )
             holding = [some for some in together.values() if any(image.label == label for image in some)]

@@ -10,6 +10,11 @@ IMAGE_SUFFIXES = {
     *(".jpg", ".jpeg", ".jpe", ".jfif", ".png", ".webp", ".tif", ".tiff", ".bmp", ".gif", ".avif"),
     *(".heic", ".heif", ".hif", ".ppm", ".pgm"),
 }
+DICOM_SUFFIXES = {".dcm", ".dicom"}
+DOCUMENT_SUFFIXES = {
+    *(".txt", ".md", ".rst", ".html", ".log", ".csv", ".tsv", ".xlsx", ".xls", ".docx", ".lst", ".ini", ".cfg"),
+    *(".json", ".jsonl", ".xml", ".yaml", ".yml", ".toml", ".mat", ".parquet", ".py", ".ipynb", ".m", ".sh"),
+}
 
 
 def is_clutter(name: str) -> bool:

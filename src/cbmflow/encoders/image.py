@@ -127,7 +127,7 @@ class Encoder(torch.nn.Module):
 
     def open(self, source: ImageSource) -> Image.Image:
         """Decode an image, a large JPEG only as far as the network needs."""
-        return decode(source, self._least_side)
+        return decode(source, self._least_side, bit_depth=self.spec.bit_depth)
 
     def view(self, source: ImageSource) -> np.ndarray:
         """(height, width, 3) bytes. A large image waits until this process has room for its pixels."""
@@ -138,7 +138,7 @@ class Encoder(torch.nn.Module):
                 resized = max(self._trial.shape) ** 2 * max(width, height) // min(width, height)
                 held.enter_context(_in_flight.room_for(max(width * height, resized)))
 
-            return self._crop(decode(source, self._least_side, make_room))
+            return self._crop(decode(source, self._least_side, make_room, self.spec.bit_depth))
 
     def _crop(self, image: Image.Image) -> np.ndarray:
         for step in self._geometry:
@@ -170,7 +170,7 @@ class Encoder(torch.nn.Module):
             if not isinstance(source, Image.Image):
                 return pool.submit(self.view, source)
             # The caller may close or move on a PIL image once it has been asked for the next.
-            view = pool.submit(self._crop, decode(source))
+            view = pool.submit(self._crop, decode(source, bit_depth=self.spec.bit_depth))
             if source.width * source.height > _QUEUED_PIXELS:
                 view.result()
             return view

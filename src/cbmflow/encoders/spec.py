@@ -10,6 +10,7 @@ from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cbmflow import hub
+from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.errors import UserError, suggest
 from cbmflow.files import digest, file_sha256
 
@@ -48,11 +49,16 @@ class EncoderSpec:
     """A JPEG may be decoded at a fraction of its size that leaves this many times the network's. 0: never."""
     tokenizer: Annotated[str, Field(exclude_if=lambda pin: not pin)] = ""
     """``repo@commit``, for a CLIP model whose tokenizer is on the hub."""
+    bit_depth: Annotated[int, Field(exclude_if=lambda depth: depth == FULL_DEPTH)] = FULL_DEPTH
+    """What it scales files of 16 or 32 bits from."""
     file: Annotated[Path | None, Field(exclude=True)] = field(default=None, compare=False)
     """Where a packed backbone lies on this machine. It is never stored."""
 
     def kept_at(self, file: Path) -> "EncoderSpec":
         return replace(self, file=file.absolute()) if self.is_packed else self
+
+    def at_depth(self, bit_depth: int) -> "EncoderSpec":
+        return replace(self, bit_depth=bit_depth)
 
     @property
     def plain(self) -> "EncoderSpec":
@@ -63,7 +69,8 @@ class EncoderSpec:
     def fingerprint(self) -> str:
         parts = self.library, self.architecture, self.sha256, self.layer, self.preprocess, self.precision
         headroom = [self.jpeg_headroom] if self.jpeg_headroom else []
-        return digest(*parts, _PIXELS_VERSION, *headroom)[:16]
+        depth = [f"{self.bit_depth} bits"] if self.bit_depth != FULL_DEPTH else []
+        return digest(*parts, _PIXELS_VERSION, *headroom, *depth)[:16]
 
     @property
     def is_packed(self) -> bool:

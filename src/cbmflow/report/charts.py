@@ -10,7 +10,7 @@ from matplotlib.axes import Axes
 from matplotlib.figure import Figure
 from matplotlib.ticker import MaxNLocator, PercentFormatter
 
-from cbmflow.report.pictures import data_uri
+from cbmflow.report.thumbnails import data_uri
 
 _STYLE = {
     "font.size": 9,

@@ -1,22 +1,23 @@
 """Self-contained HTML pages. They show an audit's JSON, and compute nothing of their own."""
 
-import base64
-import hashlib
 from collections.abc import Callable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from importlib import resources
 from pathlib import Path
 from typing import Any
 
-from jinja2 import Environment, PackageLoader, StrictUndefined, pass_context
+from jinja2 import pass_context
 from jinja2.runtime import Context
 
 from cbmflow.audit.checks import registry
 from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.concepts.filters import FILTERS
+from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.method.standing import shown_as
 from cbmflow.report import charts
-from cbmflow.report.pictures import Pixels, case_pictures, thumbnail
+from cbmflow.report.pictures import Pixels, case_pictures
+from cbmflow.report.rendering import environment, render
+from cbmflow.report.thumbnails import thumbnail
 
 Locate = Callable[[str], Path | None]
 """Finds an image by its content hash. A page that is given none has no photo."""
@@ -30,13 +31,7 @@ _BASELINES = {
     **{name: (words.capitalize(), "take the concepts' place in the same model") for name, words in CONTROLS.items()},
 }
 
-_templates = Environment(
-    loader=PackageLoader("cbmflow.report"),
-    autoescape=True,
-    undefined=StrictUndefined,
-    trim_blocks=True,
-    lstrip_blocks=True,
-)
+_templates = environment()
 _templates.filters["percent"] = lambda share: f"{share:.1%}"
 _templates.filters["signed"] = lambda value, digits=2: f"{value:+z.{digits}f}".replace("-", "\N{MINUS SIGN}")
 _templates.filters["probability"] = lambda p: "over 99.9%" if p > 0.999 else f"{p:.1%}"
@@ -55,11 +50,12 @@ def _pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict[str
     return case_pictures(case, pixels, photos) | curves
 
 
-def _thumbnails(images: Mapping[str, int], locate: Locate | None) -> dict[str, str]:
+def _thumbnails(images: Mapping[str, int], locate: Locate | None, bit_depth: int) -> dict[str, str]:
     """From the side of each content hash to its picture, which is in the page once, however often it is shown."""
     paths = {sha256: path for sha256 in images if locate and (path := locate(sha256))}
     with ThreadPoolExecutor(4) as pool:
-        return dict(zip(paths, pool.map(thumbnail, paths.values(), map(images.get, paths)), strict=True))
+        drawn = pool.map(lambda sha256: thumbnail(paths[sha256], images[sha256], bit_depth), paths)
+        return dict(zip(paths, drawn, strict=True))
 
 
 def _flipped(changes: Mapping[str, Any] | None) -> dict[str, int]:
@@ -79,27 +75,24 @@ def _pictured(audit: Mapping[str, Any]) -> dict[str, int]:
 def _scripted(template: str, **values: Any) -> bytes:
     folder = resources.files("cbmflow.report.templates")
     script = "".join((folder / name).read_text(encoding="utf-8") for name in ("audit.js", "sliders.js"))
-    script_hash = base64.b64encode(hashlib.sha256(script.encode()).digest()).decode()
-    page = _templates.get_template(template).render(script=script, script_hash=script_hash, listed=_LISTED, **values)
-    return page.encode()
+    return render(_templates, template, script, listed=_LISTED, **values)
 
 
 def _doubted(changes: Mapping[str, Any]) -> dict[str, str]:
     return dict.fromkeys(changes["unsupported"], "unsupported")
 
 
-def changes_page(changes: Mapping[str, Any], locate: Locate | None) -> bytes:
-    return _scripted(
-        "diff.html", changes=changes, evidence_of=_doubted(changes), thumbnails=_thumbnails(_flipped(changes), locate)
-    )
+def changes_page(changes: Mapping[str, Any], locate: Locate | None, bit_depth: int = FULL_DEPTH) -> bytes:
+    thumbnails = _thumbnails(_flipped(changes), locate, bit_depth)
+    return _scripted("diff.html", changes=changes, evidence_of=_doubted(changes), thumbnails=thumbnails)
 
 
-def preview_page(preview: Mapping[str, Any], locate: Locate | None) -> bytes:
+def preview_page(preview: Mapping[str, Any], locate: Locate | None, bit_depth: int = FULL_DEPTH) -> bytes:
     return _scripted(
         "preview.html",
         **preview,
         evidence_of=_doubted(preview["changes"]),
-        thumbnails=_thumbnails(_flipped(preview["changes"]), locate),
+        thumbnails=_thumbnails(_flipped(preview["changes"]), locate, bit_depth),
     )
 
 
@@ -124,7 +117,7 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locat
             "calibration": charts.calibration(audit["calibration"]["bins"]) if audit["calibration"] else None,
             "dependence": list(map(charts.dependence, audit["dependence"])),
         }
-    thumbnails = _thumbnails(_pictured(audit), locate)
+    thumbnails = _thumbnails(_pictured(audit), locate, audit["lineage"]["backbone"].get("bit_depth", FULL_DEPTH))
     return _scripted(
         "audit.html",
         audit=audit,

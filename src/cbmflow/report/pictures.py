@@ -1,37 +1,22 @@
 """Photos and the maps drawn over them, as data URIs. They are made from pixels alone, so they carry no metadata."""
 
-import base64
 import io
 from collections.abc import Mapping
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 from matplotlib.figure import Figure
 from matplotlib.patheffects import withStroke
-from PIL import Image
 from scipy.ndimage import distance_transform_edt
 from skimage.segmentation import mark_boundaries
 
-from cbmflow.data.decode import decode
 from cbmflow.explain.occlusion import lattice
+from cbmflow.report.thumbnails import data_uri
 
 _LABELLED_REGIONS = 4
 
 Pixels = tuple[np.ndarray, np.ndarray]
 """What the backbone saw, and its superpixels."""
-
-
-def data_uri(kind: str, data: bytes) -> str:
-    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
-
-
-def thumbnail(path: Path, side: int) -> str:
-    image = decode(path, least_side=side)
-    quality, out = 60 if max(image.size) >= side else 80, io.BytesIO()
-    image.thumbnail((side, side))
-    Image.fromarray(np.asarray(image)).save(out, "WEBP", quality=quality)
-    return data_uri("webp", out.getvalue())
 
 
 def case_pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict[str, Any]:

@@ -3,11 +3,14 @@
 A field that a later format adds needs nothing here: its default in the file's class says what its absence means.
 """
 
+from contextlib import suppress
 from typing import Any
 
 from cbmflow import files
+from cbmflow.data.dataset import Dataset
 from cbmflow.data.decode import has_thumbnail, was_misread
 from cbmflow.data.snapshot import Snapshot
+from cbmflow.data.unsupported import UNKNOWN_FORMAT, conversion_for
 from cbmflow.params import parse, render
 from cbmflow.stores import dvc
 from cbmflow.stores.duckdb import Database
@@ -22,6 +25,21 @@ def forget_misread_images(database: Database, snapshot: Snapshot) -> None:
     """Drop the embeddings that would now differ."""
     for change, concerns in _DECODING_CHANGES.items():
         database.forget_once(change, lambda sha256: concerns(snapshot.file(sha256)))  # noqa: B023 - called at once
+
+
+def with_recorded_reasons(dataset: Dataset, snapshot: Snapshot) -> Dataset:
+    """A skipped DICOM or TIFF was once not named as such. Other words alone must not make another data version."""
+    if not any(conversion_for(file.reason) for file in dataset.skipped):
+        return dataset
+    skipped = [
+        file.model_copy(update={"reason": UNKNOWN_FORMAT}) if conversion_for(file.reason) else file
+        for file in dataset.skipped
+    ]
+    as_before = dataset.model_copy(update={"skipped": skipped})
+    with suppress(FileNotFoundError):
+        if files.json_bytes(as_before) == snapshot.manifest.read_bytes():
+            return as_before
+    return dataset
 
 
 _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {

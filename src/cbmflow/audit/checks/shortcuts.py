@@ -288,15 +288,16 @@ def findings(check: ShortcutSearch, new: bool) -> Iterator[Finding]:
         yield Finding("shortcut", severity, message, step, [shortcut.label for shortcut in (first, *more)])
 
 
-def open_small(image_file: Callable[[str], Path], item: Item) -> Image.Image:
-    image = decode(image_file(item.sha256), _DECODED_SIDE)
+def open_small(image_file: Callable[[str], Path], bit_depth: int, item: Item) -> Image.Image:
+    image = decode(image_file(item.sha256), _DECODED_SIDE, bit_depth=bit_depth)
     return image.reduce(max(1, min(image.size) // _DECODED_SIDE))
 
 
 class ShortcutCheck(Check):
     def run(self, evidence: Evidence) -> CheckResult:
         erased = [pair for status in evidence.model.edit_statuses for pair in status.erased]
-        open_image, scores = partial(open_small, evidence.image_file), evidence.watermark_scores
+        open_image = partial(open_small, evidence.image_file, evidence.dataset.bit_depth)
+        scores = evidence.watermark_scores
         found = find_shortcuts(
             evidence.searched, open_image, scores, evidence.classes, evidence.logits_of, evidence.new, erased
         )

@@ -1,0 +1,21 @@
+"""Small photos as data URIs. They are made from pixels alone, so they carry no metadata."""
+
+import base64
+import io
+
+import numpy as np
+from PIL import Image
+
+from cbmflow.data.decode import ImageSource, decode
+
+
+def data_uri(kind: str, data: bytes) -> str:
+    return f"data:image/{kind};base64,{base64.b64encode(data).decode()}"
+
+
+def thumbnail(source: ImageSource, side: int, bit_depth: int, kind: str = "webp") -> str:
+    image = decode(source, least_side=side, bit_depth=bit_depth)
+    quality, out = 60 if max(image.size) >= side else 80, io.BytesIO()
+    image.thumbnail((side, side))
+    Image.fromarray(np.asarray(image)).save(out, kind, quality=quality)
+    return data_uri(kind, out.getvalue())
