@@ -11,7 +11,6 @@ from cbmflow.data.ledger import Ledger
 from cbmflow.data.listing import Listing
 from cbmflow.data.snapshot import READ_ERROR, ImageFiles, Snapshot
 from cbmflow.files import json_bytes
-from cbmflow.logs import log
 from cbmflow.params import DataParams
 from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.cache import step
@@ -44,8 +43,6 @@ def ingest(run: RunContext, inputs: Inputs) -> DataVersion:
     run.images = ImageFiles(workspace.snapshot, edit_log.images(workspace, inputs.edits))
     migrations.forget_misread_images(run.database, workspace.snapshot)
     if listing:
-        for note in listing.notes:
-            log.warning("%s", note)
         if not listing.root.is_relative_to(unpacked := workspace.unpacked("training").home):
             files.remove(unpacked)
         snapshot = take_snapshot(run, listing, inputs.params.data, inputs.params.seed)
@@ -91,6 +88,7 @@ def take_in_new_images(
 ) -> tuple[Dataset, dict[str, int]]:
     """As a test split, with the count under each name that is not in `classes`."""
     workspace = run.workspace
-    listing.files, unknown = intake.with_classes(listing, classes, workspace.class_names(params))
+    names = workspace.class_names(params).giving(classes, params.names_start)
+    listing.files, unknown = intake.with_classes(listing, classes, names)
     details = Details(workspace.cache, copies.file, workspace.snapshot.file)
     return intake.as_test_split(listing, copies, Ledger.read(workspace.root / LEDGER), details, params), unknown

@@ -354,6 +354,14 @@ def cached(trained):
 
 
 @pytest.fixture
+def in_an_empty_folder(tmp_path, monkeypatch):
+    """Which also takes the pages that a command writes when it has no workspace."""
+    monkeypatch.chdir(tmp_path)
+    (tmp_path / ".tmp").mkdir()
+    monkeypatch.setattr("tempfile.tempdir", str(tmp_path / ".tmp"))
+
+
+@pytest.fixture
 def llm_server(monkeypatch):
     with ScriptedLlm() as server:
         monkeypatch.setenv("OPENAI_BASE_URL", server.url)

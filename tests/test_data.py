@@ -76,7 +76,7 @@ def test_a_class_may_be_called_train(tmp_path):
 @pytest.mark.parametrize(
     ("folders", "message"),
     [
-        (["train/a", "eval/a"], "mixes split folders"),
+        (["train/a", "extra/a"], "mixes split folders"),
         (["train", "test"], "no class folders"),
         (["test/a", "test/b"], "no train folder"),
     ],

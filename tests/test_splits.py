@@ -107,9 +107,10 @@ def test_bursts_of_one_picture_do_not_fill_a_held_out_split():
     assert set(split(bursts + pictures(12, 5))[0][:18]) == {"train"}
 
 
-def test_a_class_missing_from_an_own_split_is_refused():
-    with pytest.raises(UserError, match="'b' has no readable image for your test split"):
-        split(pictures(5, 5, "train") + pictures(2, 0, "test", start=100))
+def test_a_class_may_be_missing_from_an_own_test_split_but_not_from_val():
+    assert split(pictures(5, 5, "train") + pictures(2, 0, "test", start=100))[0].count("test") == 2
+    with pytest.raises(UserError, match="'b' has no readable image for your val split"):
+        split(pictures(5, 5, "train") + pictures(2, 0, "val", start=100))
 
 
 def patients(sizes, classes, start=0):

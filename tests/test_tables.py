@@ -113,21 +113,24 @@ def test_a_workbook_is_read_as_excel_shows_it(listed):
     ("text", "message"),
     [
         (CLEAN.encode("cp1252"), "Save it as UTF-8"),
-        (CLEAN.encode("utf-16"), "Save it as UTF-8"),
+        (CLEAN.encode("utf-16-le"), "Save it as UTF-8"),
         (as_csv(ROWS), "no header"),
         ("", "It is empty"),
         (CLEAN.replace("label", "species"), r"among path, species.*data\.label"),
         (CLEAN.replace("site", "label"), "could both hold the label"),
         (CLEAN.replace('"', ""), "Row 14 .* more cells"),
         (CLEAN + '"d0/é 0.jpg,007\n', "Row 18 .* unclosed quote"),
-        (CLEAN.replace("val", "dev"), "Row 4 .* split 'dev'"),
+        (CLEAN.replace("val", "extra"), "Row 4 .* split 'extra'"),
         (CLEAN.replace("split", "set").replace("train", "trian", 1), "Row 2 .* split 'trian'"),
         (CLEAN.replace("split", "is_valid").replace("train", "0").replace("test", "1"), "looks like a split"),
         (CLEAN.replace(",NA,", ",,"), "4 of 16 rows .* no label"),
         (CLEAN.replace("train", "", 1), "Row 2 .* no split"),
         (CLEAN.replace("p3", "p0"), r"'p0' is in train \(row 2\) and in test \(row 5\)"),
         (CLEAN.replace(",no,", ",No,", 1), r"'No' \(row 10\) differs from 'no' only in case"),
-        (CLEAN.replace("\nd", "\nC:\\Photos\\d"), "16 of 16 paths lead to no file.*Write them from that folder"),
+        (
+            CLEAN.replace("\nd", "\nC:\\Photos\\d").replace("é ", "x"),
+            "16 of 16 paths lead to no file.*Write them from that folder",
+        ),
         (CLEAN + "d9/1.jpg,new\nd9/2.jpg,new\n", "all paths of 'new'"),
     ],
     ids=range(17),
@@ -145,8 +148,8 @@ def test_columns_can_be_chosen_and_rows_are_accounted_for(listed, tmp_path):
         listed(CLEAN, group="camera")
     listing = listed(CLEAN.replace(",007,", ",#N/A,", 1) + "gone.jpg,no\n/dev/zero,no\n")
     assert listing.missing == 2 and listing.stray["d0/é 0.jpg"] == "no label" and "row 18" in listing.stray["gone.jpg"]
-    assert list_data(tmp_path).classes == ["d0", "d1", "d2", "d3"]
-    assert list_data(tmp_path, DataParams(label="label")).classes == sorted(LABELS)
+    assert list_data(tmp_path, DataParams(classes_from="folders")).classes == ["d0", "d1", "d2", "d3"]
+    assert list_data(tmp_path).classes == sorted(LABELS)
     with pytest.raises(UserError, match="no CSV"):
         list_data(tmp_path, DataParams(group="group", image="nothing"))
 
@@ -191,7 +194,7 @@ def test_a_concept_list_reads_like_the_clean_one(tmp_path, name, text):
 @pytest.mark.parametrize(
     ("name", "data", "message"),
     [
-        ("list.txt", "a stem".encode("utf-16"), "Save it as UTF-8"),
+        ("list.txt", "a stem".encode("utf-16-le"), "Save it as UTF-8"),
         ("list.txt", b"a stem\nthorns;petals", "Line 2"),
         ("list.txt", b"concept,class\nthorns,rose", "Line 1"),
         ("list.csv", b"a stem,rose", "several cells"),

@@ -5,13 +5,14 @@ from pathlib import Path
 from typing import Any
 
 from cbmflow.audit.checks.performance import UNEVEN
-from cbmflow.audit.findings import Finding, Verdict, counted
+from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.measures import Lead
 from cbmflow.data.dataset import SkippedFile
 from cbmflow.edits import Edit
 from cbmflow.method.standing import STANDINGS
 from cbmflow.promotion.changes import ChangedAnswer, Changes
 from cbmflow.promotion.gate import Ruling
+from cbmflow.prose import counted
 from cbmflow.report.text import change_lines, edit_lines, evidence_line, finding_lines
 
 _LISTED = 10

@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-import tempfile
 from collections.abc import Iterator, Sequence
-from contextlib import contextmanager
+from contextlib import ExitStack, contextmanager
+from itertools import chain
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -13,7 +13,7 @@ import numpy as np
 from cbmflow import files
 from cbmflow.data.decode import UnreadableImage, decode
 from cbmflow.data.listing import printable
-from cbmflow.data.walking import walk
+from cbmflow.data.queries import holds_images, queries_in
 from cbmflow.errors import UserError
 from cbmflow.logs import log
 from cbmflow.stores.workspace import Workspace, as_model_folder
@@ -44,26 +44,30 @@ def opened_model(workspace: Workspace, reference: str) -> Iterator[tuple[ModelFo
 def predict(
     workspace: Workspace, paths: Sequence[Path], model: str, top: int | None
 ) -> tuple[list[str], list[Decision]]:
-    """The name of each readable image among those files and folders, and its decision."""
+    """The name of each readable image in those files, folders, tables and archives, and its decision."""
     for path in paths:
-        if not path.is_dir():
+        if not holds_images(path):
             decode(path, least_side=1)  # a file that was asked for by name is never passed over
-    from cbmflow.model import model_in
+    params, names = workspace.params_file().params().data, list[str]()
+    with ExitStack() as stack:
+        queries = [queries_in(path, params, stack.enter_context(workspace.unpacked_briefly())) for path in paths]
+        from cbmflow.model import model_in
 
-    with opened_model(workspace, model) as (folder, _):
-        loaded, names = model_in(folder), []
+        with opened_model(workspace, model) as (folder, _):
+            loaded = model_in(folder)
 
-    def images() -> Iterator[Image.Image]:
-        for file in (file for path in paths for file in (walk(path) if path.is_dir() else [path])):
-            try:
-                image = loaded.encoder.open(file)
-            except UnreadableImage as error:
-                log.warning("Skipped %s: %s", printable(str(file)), error.reason)
-                continue
-            names.append(printable(str(file)))
-            yield image
+        def images() -> Iterator[Image.Image]:
+            for name, source in chain(*queries):
+                try:
+                    image = loaded.encoder.open(source)
+                except UnreadableImage as error:
+                    log.warning("Skipped %s: %s", name, error.reason)
+                    continue
+                names.append(name)
+                yield image
 
-    if not (decisions := loaded.decide(images(), top)):
+        decisions = loaded.decide(images(), top)
+    if not decisions:
         raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
     return names, decisions
 
@@ -88,7 +92,7 @@ def explain(
     data = {"path": printable(str(image)), "truth": None, **case.data, "intervention": made}
     weights = files.as_json(rules(loaded.bottleneck, [""], [""], np.zeros(1)))
     page = case_page(data, weights, (case.view, case.segments), name, params.audit.photos and photos)
-    reports = workspace.reports("explain") if workspace.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
+    reports = workspace.reports_anywhere("explain")
     files.write(report := reports / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html", page)
     return case.decision, data, report
 

@@ -25,9 +25,7 @@ if TYPE_CHECKING:
 
 def init(workspace: Workspace, data: str | None, assignments: Sequence[str]) -> None:
     prefect_server.check_system()
-    listing = check(workspace, settings(workspace, data, assignments).params()).listing
-    for note in listing.notes if listing else ():
-        log.warning("%s", note)
+    check(workspace, settings(workspace, data, assignments).params()).announce()
     with workspace.locked():
         workspace.save(settings(workspace, data, assignments))  # another command may have saved others meanwhile
         workspace.commit("Set up the cbmflow workspace")
@@ -41,6 +39,7 @@ def run(
         file, assigned = settings(workspace, data, assignments), assigned_keys(assignments)
         source = _source(workspace, file.params(), assigned | ({"data.path"} if data else set()), snapshot)
         inputs = check(workspace, file.params(), source)
+        inputs.announce()
         check_names(workspace, inputs)
         with workspace.locked(), prefect_server.started(workspace) as embedded:
             _try_models(workspace, inputs, assigned)

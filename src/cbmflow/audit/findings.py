@@ -6,7 +6,6 @@ from typing import Literal
 
 Severity = Literal["info", "warning", "critical"]
 SEVERITIES = ("critical", "warning", "info")
-_NAMED = 5
 
 
 @dataclass(frozen=True)
@@ -38,15 +37,3 @@ def verdict(findings: Sequence[Finding]) -> Verdict:
     if "warning" in severities:
         return Verdict("warning", "Use this model with care, and read the warnings first")
     return Verdict("clear", "The checks that were made found nothing serious")
-
-
-def quoted(names: Sequence[str], most: int = _NAMED) -> str:
-    """The first few of `names`, for a sentence."""
-    parts = [f"'{name}'" for name in names[:most]]
-    if len(names) > most:
-        parts.append(f"{len(names) - most} more")
-    return " and ".join(filter(None, [", ".join(parts[:-1]), parts[-1]]))
-
-
-def counted(count: int, one: str, several: str) -> str:
-    return f"{count} {one if count == 1 else several}"

@@ -7,6 +7,7 @@ from cbmflow.cli.completion import completion
 from cbmflow.cli.concepts import concepts
 from cbmflow.cli.edit import edit
 from cbmflow.cli.export import export
+from cbmflow.cli.inspect import inspect
 from cbmflow.cli.predict import explain, predict
 from cbmflow.cli.run import init, run
 from cbmflow.cli.services import schedule, serve, ui
@@ -16,6 +17,7 @@ from cbmflow.cli.versions import diff, history, promote
 
 @click.group(
     commands=[
+        inspect,
         init,
         run,
         predict,

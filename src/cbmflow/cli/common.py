@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import click
 
 from cbmflow import logs
-from cbmflow.errors import CbmflowError, describe, naming_a_full_disk
+from cbmflow.errors import CbmflowError, Remedy, UnclearData, UserError, describe, naming_a_full_disk
 
 if TYPE_CHECKING:
     from cbmflow.stores.workspace import Workspace
@@ -24,6 +24,16 @@ model_option = click.option(
     "--model", default="champion", show_default=True, help="A version, an alias or a model folder."
 )
 photos_option = click.option("--no-photos", is_flag=True, help="Leave every photo out of the page.")
+
+
+def _keys(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
+    from cbmflow.params import fields
+
+    return [f"{key}=" for key in fields() if key.startswith(begun)]
+
+
+def set_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
+    return click.option("--set", "assignments", metavar="KEY=VALUE", multiple=True, shell_complete=_keys, help=help)
 
 
 class Output(NamedTuple):
@@ -66,6 +76,9 @@ def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command
                     click.echo(json_bytes(result.data) if as_json else result.text, output, nl=not as_json)
                     exit_code, printed = result.exit_code, True
         except (CbmflowError, OSError) as error:
+            if isinstance(error, UnclearData) and "assignments" in options:
+                again = functools.partial(_with_remedy, Workspace.at(root), function.__name__, options)
+                error = UserError(error.worded(again))
             click.echo(f"Error: {describe(error)}", err=True)
             if as_json and not printed:
                 click.echo(json_bytes({"error": describe(error)}), nl=False)
@@ -73,6 +86,14 @@ def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command
         sys.exit(exit_code)
 
     return wrapped
+
+
+def _with_remedy(workspace: Workspace, name: str, options: dict[str, Any], remedy: Remedy) -> str:
+    """The command that was typed, changed as the remedy says."""
+    data, changed = remedy.data or options["data"], {f"data.{key}" for key in remedy.settings}
+    kept = [typed for typed in options["assignments"] if typed.partition("=")[0].strip() not in changed]
+    settings = [word for typed in kept for word in ("--set", typed)]
+    return to_type(workspace, name, *([str(data)] if data else []), *settings, *remedy.options())
 
 
 def to_type(workspace: Workspace, *words: str) -> str:

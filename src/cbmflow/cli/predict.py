@@ -25,7 +25,10 @@ _SHOWN = 3
 @click.option("--top", type=click.IntRange(min=0), help="List only this many contributions; the others go to 'rest'.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a .csv or .parquet file.")
 def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Output:
-    """Classify image files, or all images in folders, and show the concepts behind each decision."""
+    """Classify images, and show the concepts behind each decision.
+
+    Each path is an image, a folder, a table that lists images, a Parquet file, or a zip or tar archive.
+    """
     from cbmflow.app.models import predict
     from cbmflow.report.tables import check_destination, write_predictions
 

@@ -7,27 +7,14 @@ from typing import TYPE_CHECKING
 
 import click
 
-from cbmflow.cli.common import Output, command, data_argument, to_type
+from cbmflow.cli.common import Output, command, data_argument, set_option, to_type
 
 if TYPE_CHECKING:
     from cbmflow.results import RunResult
     from cbmflow.stores.workspace import Workspace
 
 
-def _keys(context: click.Context, parameter: click.Parameter, begun: str) -> list[str]:
-    from cbmflow.params import fields
-
-    return [f"{key}=" for key in fields() if key.startswith(begun)]
-
-
-_set = click.option(
-    "--set",
-    "assignments",
-    metavar="KEY=VALUE",
-    multiple=True,
-    shell_complete=_keys,
-    help="Change a setting, and save it.",
-)
+_set = set_option("Change a setting, and save it.")
 
 
 @command
@@ -50,9 +37,9 @@ def init(workspace: Workspace, data: str | None, assignments: tuple[str, ...]) -
 def run(workspace: Workspace, data: str | None, assignments: tuple[str, ...], snapshot: bool) -> Output:
     """Train, audit and register a model on DATA.
 
-    DATA is a folder of class folders; a CSV, TSV or xlsx file of paths and labels; Hugging Face image Parquet; or a zip
-    or tar archive of any of these, local or at a URL. Without it, the data is that of the last run or, if there was
-    none, a built-in synthetic sample. Steps whose inputs have not changed are not run again.
+    DATA is a folder of class folders; a table of paths and labels, or a folder that holds one; Hugging Face image
+    Parquet; or a zip or tar archive of any of these, local or at a URL. Without it, the data is that of the last run
+    or, if there was none, a built-in synthetic sample. Steps whose inputs have not changed are not run again.
     """
     from cbmflow.app.run import run
 

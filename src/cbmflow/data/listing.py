@@ -1,5 +1,6 @@
 """What a data source holds, found without reading any image."""
 
+import copy
 import re
 import unicodedata
 from collections import Counter
@@ -10,8 +11,9 @@ from pathlib import Path
 from typing import NamedTuple
 
 from cbmflow import limits
-from cbmflow.errors import UserError
+from cbmflow.errors import Remedy, UnclearData, UserError
 from cbmflow.files import digest
+from cbmflow.prose import quoted
 
 SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
@@ -59,15 +61,22 @@ class Listing:
         """
         self.root, self.columns, self.missing = root, columns or {}, missing
         self.grouped_by: str | None = None
+        self.layout = "images listed by a reader of its own"
+        """How the data is laid out, in words."""
+        self.unlisted: dict[str, str] = {}
+        """The reason for each image that lies with the data, and is no part of it. Those are in no data version."""
         self.labels_are_folders = False
         """Whether a label is a path, any part of which may name the class."""
         self.notes = [
             f"The folder '{name}' is empty, so it is not a class."
             for name in sorted(set(class_folders) - {found.label for found in files})
         ]
-        taught = matcher({found.label for found in files if found.split not in ("val", "test")})
-        self.files: list[ListedImage] = []
         self.stray, self.untaught = dict(stray), Counter[str]()
+        self.files: list[ListedImage] = []
+        self._take(files)
+
+    def _take(self, files: list[ListedImage]) -> None:
+        taught = matcher({found.label for found in files if found.split not in ("val", "test")})
         for found in files:
             if found.split not in ("val", "test"):
                 self.files.append(found)
@@ -76,6 +85,23 @@ class Listing:
             else:
                 self.stray[found.path] = f"its class, '{found.label}', has no training image"
                 self.untaught[found.label] += 1
+
+    def with_files(self, files: list[ListedImage]) -> "Listing":
+        """Before `key` is taken."""
+        changed = copy.copy(self)
+        changed.files, changed.stray, changed.untaught = [], dict(self.stray), self.untaught.copy()
+        changed._take(files)
+        return changed
+
+    @property
+    def counts(self) -> dict[str, int]:
+        """Of each class's files."""
+        return dict(sorted(Counter(found.label for found in self.files).items()))
+
+    @property
+    def given_splits(self) -> dict[str, int]:
+        counts = Counter(found.split for found in self.files)
+        return {split: counts[split] for split in SPLITS if counts[split]}
 
     @property
     def classes(self) -> list[str]:
@@ -100,9 +126,8 @@ class Listing:
         self.files = [replace(found, label=name_of(found.label)) for found in self.files]
 
     def check_sizes(self) -> None:
-        counts = Counter(found.label for found in self.files)
-        limits.check_classes(len(counts))
-        for label in sorted(counts):
+        limits.check_classes(len(counts := self.counts))
+        for label in counts:
             if len(label) > limits.CLASS_NAME:
                 raise UserError(f"The label '{label:.60}…' is over {limits.CLASS_NAME} characters long. Shorten it.")
             if counts[label] < len(SPLITS):
@@ -111,11 +136,52 @@ class Listing:
                     "each need an image. Add images to it, or take it out of the data."
                 )
 
+    def check_splits(self, split_names: str | None) -> None:
+        """Training needs every class in train and val. A class that the test split lacks is only noted."""
+        given, counts = self.given_splits, Counter((found.label, found.split) for found in self.files)
+        lacking = {split: [label for label in self.classes if not counts[label, split]] for split in given}
+        if lacking.get("val"):
+            merged = ",".join(filter(None, (split_names, "val:train")))
+            raise UnclearData(
+                f"Your validation split has no image of {quoted(lacking['val'])}, and training needs every class "
+                "there. Add some.",
+                Remedy("it can join train, from which another is then carved", {"split_names": merged}),
+            )
+        carved = [split for split in SPLITS[1:] if split not in given]
+        for label in self.classes if given else ():
+            if counts[label, "train"] + counts[label, None] <= len(carved):
+                raise UserError(
+                    f"Class '{label}' is too small to split: it has {counts[label, 'train']} file(s) in train, from "
+                    f"which {' and '.join(carved)} must be carved. Add images to it, or take it out of the data."
+                )
+
+    def split_notes(self) -> list[str]:
+        tested = {found.label for found in self.files if found.split == "test"}
+        notes = []
+        if tested and (untested := [label for label in self.classes if label not in tested]):
+            notes.append(f"Your test split has no image of {quoted(untested)}, which will be trained, but untested.")
+        if self.untaught:
+            notes.append(
+                f"Train has no image of {quoted(sorted(self.untaught))}, so those in val and test are left out."
+            )
+        return notes
+
+
+def whole_number(label: str) -> int | None:
+    """Of 7, 007 and 7.0."""
+    found = re.fullmatch(r"(-?[0-9]{1,30})(?:[.,]0+)?", label)
+    return int(found[1]) if found else None
+
 
 def matcher(names: Collection[str]) -> Callable[[str], str | None]:
-    """Finds the one of `names` that a name is, whatever its case, and whatever joins its words."""
+    """Finds the one of `names` that a name is, whatever its case, and whatever joins its words.
+
+    A number may be padded, or end in .0.
+    """
 
     def plain(name: str) -> str:
+        if (number := whole_number(name)) is not None:
+            return str(number)
         return re.sub(r"(?<=[^\W_])[\s_-]+(?=[^\W_])", " ", name).strip().casefold()  # -1 is not 1, nor A- A
 
     alike = Counter(map(plain, names))

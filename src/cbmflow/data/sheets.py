@@ -1,7 +1,9 @@
 """Files that people type or export, as rows of text. No cell is ever taken for a number, a date or a missing value."""
 
+import codecs
 import csv
 import io
+import json
 import re
 import unicodedata
 import warnings
@@ -20,6 +22,8 @@ from cbmflow.errors import UserError
 
 WORKBOOKS = (".xlsx", ".xlsm")
 SUFFIXES = (".csv", ".tsv", *WORKBOOKS)
+TEXT_LISTS = (".txt", ".lst")
+_JSON_LINES = (".jsonl", ".ndjson")
 _OTHER_WORKBOOKS = (".xls", ".xlsb", ".ods", ".numbers")
 _TITLE_ROWS = 50
 
@@ -47,10 +51,18 @@ def is_table(path: Path) -> bool:
     return path.suffix.lower() in (*SUFFIXES, *_OTHER_WORKBOOKS) and not path.is_dir()
 
 
+def is_list_or_table(path: Path) -> bool:
+    """Whether it is of a kind that may list images."""
+    return is_table(path) or (path.suffix.lower() in (*TEXT_LISTS, *_JSON_LINES) and not path.is_dir())
+
+
 def read_text(path: Path, limit: int) -> str:
+    """UTF-8, or UTF-16 if its byte-order mark says so."""
     limits.check_bytes(path, path.stat().st_size, limit)
+    with path.open("rb") as file:
+        encoding = "utf-16" if file.read(2) in (codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE) else "utf-8-sig"
     with suppress(UnicodeError):
-        if "\0" not in (text := path.read_text(encoding="utf-8-sig")):
+        if "\0" not in (text := path.read_text(encoding=encoding)):
             return re.sub("[\ufeff\u200b]", "", text)
     raise UserError(f"{path} is not UTF-8 text. Save it as UTF-8: in Excel, as 'CSV UTF-8' or as .xlsx.")
 
@@ -62,6 +74,8 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], int], limit: int) ->
     """
     if path.suffix.lower() in _OTHER_WORKBOOKS:
         raise UserError(f"{path} is a kind of spreadsheet that cbmflow does not read. Save it as .xlsx or CSV.")
+    if path.suffix.lower() in _JSON_LINES:
+        return _json_lines(path, limit)
 
     def best(rows: list[Row]) -> tuple[int, int, int]:
         """The score, width and place of the header."""
@@ -79,7 +93,7 @@ def read_sheet(path: Path, is_header: Callable[[list[str]], int], limit: int) ->
         tops = {mark: list(islice(_parsed(path, text[: 2**16], mark, strict=False), _TITLE_ROWS)) for mark in ",;\t"}
         rows = list(_parsed(path, text, max(tops, key=lambda mark: _fit(best(tops[mark]), tops[mark])), strict=True))
     score, _, place = best(rows)
-    return _under(path, rows[-place][1], rows[1 - place :]) if score else Sheet(None, rows)
+    return under(path, rows[-place][1], rows[1 - place :]) if score else Sheet(None, rows)
 
 
 def _fit(header: tuple[int, int, int], rows: list[Row]) -> tuple[int, ...]:
@@ -87,7 +101,8 @@ def _fit(header: tuple[int, int, int], rows: list[Row]) -> tuple[int, ...]:
     return header[0], header[1] if header[0] else 0, sum(len(cells) > 1 for _, cells in rows)
 
 
-def _under(path: Path, header: list[str], rows: list[Row]) -> Sheet:
+def under(path: Path, header: list[str], rows: list[Row]) -> Sheet:
+    """The rows, each as long as the header."""
     width, names = len(header), list(map(key, header))
     for number, cells in rows:
         if any(cells[width:]):
@@ -115,6 +130,31 @@ def _parsed(path: Path, text: str, delimiter: str, strict: bool) -> Iterator[Row
             f"Row {number} of {path} has a stray or unclosed quote. Put a whole value in quotes, and write a quote "
             'inside it as "".'
         ) from None
+
+
+def _json_lines(path: Path, limit: int) -> Sheet:
+    """Its keys are the header. A list or an object stays JSON."""
+
+    def as_text(value: Any) -> str:
+        return (
+            "" if value is None else value.strip() if isinstance(value, str) else json.dumps(value, ensure_ascii=False)
+        )
+
+    records: list[tuple[int, dict[str, Any]]] = []
+    for number, line in enumerate(read_text(path, limit).split("\n"), 1):
+        record = None
+        with suppress(ValueError, RecursionError):
+            record = json.loads(line)
+        if isinstance(record, dict):
+            records.append((number, record))
+        elif line.strip():
+            raise UserError(
+                f'Line {number} of {path} is no JSON object. Write each line as in {{"file_name": "1.jpg", "label": '
+                '"rose"}.'
+            )
+    header = list(dict.fromkeys(name for _, record in records for name in record))
+    rows = [(number, [as_text(record.get(name)) for name in header]) for number, record in records]
+    return Sheet(header or None, [row for row in rows if any(row[1])])
 
 
 def _workbook(path: Path, limit: int) -> dict[str, list[Row]]:

@@ -130,7 +130,7 @@ class _Writer:
                 f"the limit is {limits.EXPANSION} times its own size. If it is sound, unpack it and give the folder"
             )
         elif self._reserved > self._free:
-            problem = f"the disk has {limits.size(self._free)} free. Free some, or choose another workspace with -w"
+            problem = f"the disk has {limits.size(self._free)} free. Free some, or unpack it elsewhere"
         else:
             return
         raise _Refused(f"unpacks to {limits.size(self._reserved)} or more, and {problem}.")

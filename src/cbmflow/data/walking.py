@@ -21,19 +21,22 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def children(folder: Path) -> list[Path]:
+def children(folder: Path, strict: bool = True) -> list[Path]:
+    """Unless `strict`, a folder that cannot be listed is empty."""
     try:
         return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
     except OSError as error:
+        if not strict:
+            return []
         raise UserError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
 
 
-def walk(folder: Path, above: frozenset[Path] = frozenset()) -> Iterator[Path]:
+def walk(folder: Path, above: frozenset[Path] = frozenset(), strict: bool = True) -> Iterator[Path]:
     """Every file under `folder`, in order, without hidden files and system clutter. Links are followed, loops not."""
     if folder.resolve() in above:
         return
-    for child in children(folder):
+    for child in children(folder, strict):
         if child.is_dir():
-            yield from walk(child, above | {folder.resolve()})
+            yield from walk(child, above | {folder.resolve()}, strict)
         elif child.is_file() or not child.exists():  # a broken link is reported as unreadable
             yield child

@@ -6,12 +6,12 @@ from dataclasses import dataclass
 import numpy as np
 
 from cbmflow.audit.checks.shortcuts import Reliance
-from cbmflow.audit.findings import counted, quoted
 from cbmflow.concepts.filters import Fate
 from cbmflow.editing.bans import NuisanceSample
 from cbmflow.edits import Edit, EditStatus, in_force
 from cbmflow.method import editing
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.prose import counted, quoted
 
 _SUGGESTED = 3
 Result = tuple[str, str]

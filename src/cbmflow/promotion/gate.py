@@ -7,11 +7,11 @@ from typing import Literal
 from pydantic import BaseModel
 
 from cbmflow.audit import measures
-from cbmflow.audit.findings import counted, quoted
 from cbmflow.params import PromotionParams
 from cbmflow.promotion import comparison
 from cbmflow.promotion.comparison import ROUNDING, AddedLabels, Comparison
 from cbmflow.promotion.model_version import Features, ModelVersion
+from cbmflow.prose import counted, quoted
 
 UNDECIDED = "undecided"
 """The kind of a hold for want of evidence."""

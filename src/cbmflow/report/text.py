@@ -3,8 +3,9 @@
 from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
-from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.audit.findings import Finding
 from cbmflow.method.standing import shown_as
+from cbmflow.prose import counted, quoted
 
 _SHOWN = 5
 

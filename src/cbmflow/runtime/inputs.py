@@ -1,5 +1,6 @@
 """What a run starts from. Everything here is quick, and refuses bad input before any model is loaded."""
 
+from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager, nullcontext
 from pathlib import Path
@@ -17,10 +18,13 @@ from cbmflow.data.listing import Listing
 from cbmflow.data.readers.archive import opened
 from cbmflow.data.readers.registry import list_data, list_incoming
 from cbmflow.data.sample import draw_sample
+from cbmflow.data.survey import check_each_class_opens
 from cbmflow.data.unpacked import Origin, is_packed
 from cbmflow.edits import in_force
 from cbmflow.errors import UserError
+from cbmflow.logs import log
 from cbmflow.params import DataParams, Params, flatten, paths_among
+from cbmflow.report.inspection import class_lines
 from cbmflow.stores import dvc, edit_log
 from cbmflow.stores.layout import LEDGER, RAW_CONCEPTS
 from cbmflow.stores.workspace import Workspace
@@ -39,14 +43,21 @@ class Inputs:
         self,
         workspace: Workspace,
         params: Params,
-        classes: list[str],
+        counts: dict[str, int],
         listing: Listing | None,
         sources: list[ConceptSource],
     ) -> None:
-        """Without a `listing`, the snapshot is used. Without `sources`, concepts/raw.json is."""
-        self.params, self.classes, self.listing, self.sources = params, classes, listing, sources
+        """Without a `listing`, the snapshot is used. Without `sources`, concepts/raw.json is. `counts` are by class."""
+        self.params, self.counts, self.listing, self.sources = params, counts, listing, sources
+        self.classes = sorted(counts)
         self.settings_digest, self.edits = workspace.settings_digest(), edit_log.read(workspace.root)
         self.has_second_round = bool(sources and params.concepts.second_round)
+
+    def announce(self) -> None:
+        """Say what will be trained on, while it still costs nothing to stop."""
+        log.info("%s", "\n".join(class_lines(self.counts)))
+        for note in self.listing.notes if self.listing else ():
+            log.warning("%s", note)
 
     def own_file(self, item: Item) -> Path | None:
         """The user's file, if it has one of its own."""
@@ -79,15 +90,16 @@ def _from_snapshot(workspace: Workspace, params: Params, source: Source) -> Inpu
     workspace.create()
     if not workspace.store.exists():
         (workspace.private / _FROM_SNAPSHOT).touch()
-    classes = Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).classes
+    images = Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).images
+    counts = dict(sorted(Counter(item.label for item in images).items()))
     if source == "snapshot":
-        return Inputs(workspace, params, classes, None, [])
+        return Inputs(workspace, params, counts, None, [])
     locked = Params().flat() | dict(flatten(dvc.locked_stage((root / dvc.LOCK).read_bytes())["params"]))
     settings = {key: value for key, value in params.flat().items() if key.startswith(("concepts.", "llm.model"))}
     named = [workspace.path_of(setting) for setting in paths_among(settings).values()]
     if all(value == locked[key] for key, value in settings.items()) and not (named and all(map(matching, named))):
-        return Inputs(workspace, params, classes, None, [])
-    return Inputs(workspace, params, classes, None, open_sources(params, workspace.path_of))
+        return Inputs(workspace, params, counts, None, [])
+    return Inputs(workspace, params, counts, None, open_sources(params, workspace.path_of))
 
 
 def check(workspace: Workspace, params: Params, source: Source = "live") -> Inputs:
@@ -101,7 +113,8 @@ def check(workspace: Workspace, params: Params, source: Source = "live") -> Inpu
 
 def check_names(workspace: Workspace, inputs: Inputs) -> None:
     if inputs.has_second_round or any(source.needs_class_names for source in inputs.sources):
-        check_meaningful(inputs.classes, set(workspace.class_names(inputs.params.data).values()))
+        names = workspace.class_names(inputs.params.data).giving(inputs.classes, inputs.params.data.names_start)
+        check_meaningful(inputs.classes, set(names.values()))
 
 
 def current_inputs(workspace: Workspace, source: Source, checked: Inputs | None = None) -> Inputs:
@@ -111,7 +124,8 @@ def current_inputs(workspace: Workspace, source: Source, checked: Inputs | None 
     hidden = workspace.addresses.hidden
     if not checked or hidden(checked.params.flat()) != hidden(params.flat()):
         checked = _read(workspace, params, source)
-    inputs = Inputs(workspace, params, checked.classes, checked.listing, checked.sources)
+        checked.announce()
+    inputs = Inputs(workspace, params, checked.counts, checked.listing, checked.sources)
     inputs.settings_digest = settings_digest
     check_names(workspace, inputs)
     return inputs
@@ -136,7 +150,8 @@ def _read(workspace: Workspace, params: Params, source: Source) -> Inputs:
         workspace.check_apart_from(origin)
         with opened(origin, params.data, workspace.unpacked("training")) as (root, within):
             listing = list_data(root, params.data, names, within)
-    inputs = Inputs(workspace, params, listing.classes, listing, sources)
+            check_each_class_opens(listing)
+    inputs = Inputs(workspace, params, listing.counts, listing, sources)
     if len(sources) == 1 and isinstance(own := sources[0], FileSource) and not in_force(inputs.edits, "add", "pin"):
         filters.survivors(own.concepts, filters.by_wording(own.concepts, listing.classes, params.filters))
     workspace.create()
@@ -148,7 +163,7 @@ def _read(workspace: Workspace, params: Params, source: Source) -> Inputs:
 def new_images(workspace: Workspace, origin: Origin, params: DataParams) -> Iterator[Listing]:
     """For an audit. If they are in an archive, the caller holds the lock, and they go with the block."""
     try:
-        with opened(origin, params, workspace.unpacked("audit")) as (root, within):
+        with opened(origin, params, workspace.unpacked("audit"), training=False) as (root, within):
             listing = list_incoming(root, params, within)
         yield listing
     finally:

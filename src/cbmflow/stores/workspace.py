@@ -2,6 +2,7 @@
 
 import json
 import os
+import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
@@ -14,6 +15,7 @@ from pydantic import BaseModel
 from cbmflow import files
 from cbmflow.data.addresses import is_url
 from cbmflow.data.names import read_names
+from cbmflow.data.naming import ClassNames
 from cbmflow.data.snapshot import Snapshot
 from cbmflow.data.unpacked import Origin, UnpackedArchive
 from cbmflow.errors import CbmflowError, UserError, check_format
@@ -137,6 +139,10 @@ class Workspace:
         files.write(folder / ".gitignore", b"*\n")
         return folder
 
+    def reports_anywhere(self, name: str) -> Path:
+        """For a command that needs no workspace. Without one, it is a temporary folder."""
+        return self.reports(name) if self.exists else Path(tempfile.mkdtemp(prefix="cbmflow-"))
+
     def setting_for(self, path: Path) -> str:
         """How params.yaml names `path`: relative if it lies in the workspace, so that the two can move together."""
         path = Path(os.path.abspath(path.expanduser()))  # noqa: PTH100 - a link may be pointed elsewhere later
@@ -157,6 +163,12 @@ class Workspace:
         return UnpackedArchive(self.cache / f"{purpose}-archive")
 
     @contextmanager
+    def unpacked_briefly(self) -> Iterator[UnpackedArchive]:
+        """For a command that holds no lock, and may have no workspace. What it unpacks goes with the block."""
+        with tempfile.TemporaryDirectory(prefix="cbmflow-") as folder:
+            yield UnpackedArchive(Path(folder))
+
+    @contextmanager
     def incoming(self) -> Iterator[Snapshot]:
         """A place for copies of the images of one audit. They go with the block."""
         try:
@@ -164,8 +176,8 @@ class Workspace:
         finally:
             files.remove(self.cache / "incoming")
 
-    def class_names(self, params: DataParams) -> dict[str, str]:
-        return read_names(self.path_of(params.names)) if params.names else {}
+    def class_names(self, params: DataParams) -> ClassNames:
+        return read_names(self.path_of(params.names)) if params.names else ClassNames([])
 
     def check_apart_from(self, data: Origin) -> None:
         """Refuse a data folder that a run would write into."""

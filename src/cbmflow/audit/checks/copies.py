@@ -10,7 +10,7 @@ import torch
 
 from cbmflow.audit.checks.base import CheckResult, DataCheck
 from cbmflow.audit.evidence import DataEvidence
-from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.audit.findings import Finding
 from cbmflow.data.dataset import Item
 from cbmflow.data.decode import decode
 from cbmflow.data.details import Details
@@ -20,6 +20,7 @@ from cbmflow.data.likeness import THUMBNAIL_FROM, Signatures, signature
 from cbmflow.data.listing import SPLITS
 from cbmflow.matrices import Matrix, spans
 from cbmflow.method.algebra import product, read
+from cbmflow.prose import counted, quoted
 
 _LEAST_COSINE = 0.96
 _CLOSER_THAN_USUAL = 0.2

@@ -2,8 +2,8 @@
 
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.evidence import Evidence
-from cbmflow.audit.findings import counted, quoted
 from cbmflow.errors import suggest
+from cbmflow.prose import counted, quoted
 
 
 class GapCheck(Check):

@@ -11,10 +11,11 @@ from scipy.special import softmax
 
 from cbmflow.audit.checks.base import CheckResult, DataCheck
 from cbmflow.audit.evidence import DataEvidence
-from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import margins
 from cbmflow.data.dataset import Item
 from cbmflow.matrices import Matrix, Subset, spans
+from cbmflow.prose import counted, quoted
 
 LEAST_IMAGES = 50
 _SUSPECT = 0.8

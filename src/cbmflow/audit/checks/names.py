@@ -5,12 +5,13 @@ from collections.abc import Iterator, Mapping
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.audit.evidence import Evidence
-from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.audit.findings import Finding
 from cbmflow.concepts.evidence import LEAST_IMAGES
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.matrices import spans
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.standing import Standing
+from cbmflow.prose import counted, quoted
 
 KIND = "unverified_concepts"
 _MOSTLY = 0.5

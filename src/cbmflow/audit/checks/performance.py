@@ -10,11 +10,12 @@ import numpy as np
 from cbmflow.audit import measures
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.evidence import Evidence
-from cbmflow.audit.findings import Finding, counted, quoted
+from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Accuracy
 from cbmflow.data.dataset import Item
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.standing import Standing
+from cbmflow.prose import counted, quoted
 
 _FEW_IMAGES = 100
 _FAR_BEHIND = 0.15

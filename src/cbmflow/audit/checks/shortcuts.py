@@ -14,11 +14,12 @@ from scipy.stats import hypergeom, mannwhitneyu
 from cbmflow.audit import nuisances
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.evidence import Evidence
-from cbmflow.audit.findings import Finding, Severity, quoted
+from cbmflow.audit.findings import Finding, Severity
 from cbmflow.audit.measures import log_odds
 from cbmflow.audit.nuisances import Look
 from cbmflow.data.dataset import Item
 from cbmflow.data.decode import decode
+from cbmflow.prose import quoted
 
 LEAST_IMAGES = 20
 """Of a class. Fewer cannot show a pattern."""

@@ -12,9 +12,10 @@ from cbmflow.audit import measures
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.checks.performance import far_behind
 from cbmflow.audit.evidence import Evidence
-from cbmflow.audit.findings import Finding, quoted
+from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Accuracy
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.prose import quoted
 
 _FEW_VALUES = 12
 _MOST_CODES = 40

@@ -1,11 +1,10 @@
-"""A user's own concepts: lines of text, a column of a spreadsheet, or JSON with a list for each class."""
+"""A user's own concepts: lines of text, a column of a spreadsheet, or JSON."""
 
 import io
 import re
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from functools import cached_property
-from itertools import chain, islice, pairwise
 from pathlib import Path
 
 from pydantic import TypeAdapter, ValidationError
@@ -14,13 +13,17 @@ from cbmflow import limits
 from cbmflow.concepts.llm.answers import Answers
 from cbmflow.concepts.pool import Concept, Pool, merged
 from cbmflow.concepts.sources.base import ConceptSource
-from cbmflow.data.sheets import is_table, key, read_sheet, read_text, tidied
+from cbmflow.concepts.sources.outline import Line, headings, is_title, outline, without_bullet
+from cbmflow.data.sheets import Row, is_table, key, read_sheet, read_text, tidied
 from cbmflow.errors import UserError
+from cbmflow.logs import log
+from cbmflow.prose import quoted
 
 _HEADERS = ("concept", "concepts")
-_TITLE = re.compile(r"(?=[A-Z])(?i:.*\bconcepts\b.*|concept list.*)|sep=.?")
-_TITLE_LINES = 5
-_BULLET = re.compile(r"^([-*\u2022\u2013]|\d+[.)])\s+")
+_ABOVE_A_HEADER = 5
+_REPEATS = 10
+_IN_QUOTES = re.compile(r'((?:[-*\u2022\u2013]\s+|\d+[.):]?[\s,;]+)?)"((?:[^"]|"")*)"')
+_JSON: TypeAdapter[dict[str, list[str]] | list[str]] = TypeAdapter(dict[str, list[str]] | list[str])
 
 
 def matching(path: Path) -> list[Path]:
@@ -67,59 +70,85 @@ def _read_one(path: Path) -> list[Concept]:
     return [Concept(text, ["file"], sorted(some - {""})) for text, some in labels.items()]
 
 
-def _bare(text: str) -> str:
-    """Without a bullet. Nothing is left of a comment or a ruled line."""
-    return _BULLET.sub("", text) if key(text) and not text.startswith("#") else ""
+def _entries(path: Path, rows: Iterable[tuple[int, str]]) -> list[Line]:
+    """Without a header and what stands above it, a title and headings. One that was guessed at is named."""
+    lines = outline(_within_the_limit(path, rows))
+    start = next((at + 1 for at, line in enumerate(lines[:_ABOVE_A_HEADER]) if key(line.text) in _HEADERS), 0)
+    passed_over = headings(lines[start:])
+    if guessed := [line.text for line in lines if line in passed_over and not line.text.endswith(":")]:
+        log.warning(
+            "In %s, taking %s for a title or heading. To make one a concept, write it in lower case.",
+            path.name,
+            quoted(guessed),
+        )
+    return [line for line in lines[start:] if line not in passed_over]
+
+
+def _within_the_limit(path: Path, rows: Iterable[tuple[int, str]]) -> Iterator[tuple[int, str]]:
+    seen = set()
+    for count, (number, text) in enumerate(row for row in rows if row[1]):
+        seen.add(text)
+        limits.check_concepts(max(len(seen), count // _REPEATS), f"concepts.file {path}", "Shorten the list.")
+        yield number, text
 
 
 def _from_lines(path: Path) -> Iterator[tuple[str, str]]:
-    """Without a title, a header, headings that end in a colon, and what a spreadsheet puts around a cell."""
-    lines = (_bare(line.strip().strip("\t;, ")) for line in io.StringIO(read_text(path, limits.LIST_BYTES)))
-    top = list(islice(lines, _TITLE_LINES))
-    start = next((at + 1 for at, line in enumerate(top) if key(line) in _HEADERS), 0)
-    first, headed = not start, False
-    for at, (above, line) in enumerate(pairwise(chain([""], top[start:], lines)), start):
-        if not line:
-            continue
-        if quoted := re.fullmatch(r'"((?:[^"]|"")*)"', line):
-            line = quoted[1].replace('""', '"')
-        if line.endswith(":") and (headed or not above):
-            headed = True
-        elif not quoted and (re.search("[;\t]", line) or any(key(cell) in _HEADERS for cell in line.split(","))):
+    """Also without what a spreadsheet puts around a cell."""
+    lines = enumerate(io.StringIO(read_text(path, limits.LIST_BYTES)), 1)
+    in_quotes = set()
+
+    def unquoted(number: int, text: str) -> str:
+        if not (inner := _IN_QUOTES.fullmatch(text)):
+            return text
+        in_quotes.add(number)
+        return inner[1] + inner[2].replace('""', '"').strip()
+
+    for line in _entries(path, ((number, unquoted(number, text.strip().strip("\t;, "))) for number, text in lines)):
+        if line.number not in in_quotes and (
+            re.search("[;\t]", line.text) or any(key(cell) in _HEADERS for cell in line.text.split(","))
+        ):
             raise UserError(
-                f"Line {at + 1} of concepts.file {path} looks like a row of a table: '{line:.80}'. Write one "
+                f"Line {line.number} of concepts.file {path} looks like a row of a table: '{line.text:.80}'. Write one "
                 "concept a line, or save a table as .csv with a column headed 'concept'."
             )
-        elif not (first and _TITLE.fullmatch(line)):
-            yield line, ""
-        first = False
+        yield line.text, ""
 
 
 def _from_table(path: Path) -> Iterator[tuple[str, str]]:
     sheet = read_sheet(path, lambda cells: any(key(cell) in _HEADERS for cell in cells), limits.LIST_BYTES)
     names = list(map(key, sheet.header or []))
-    for place, (number, cells) in enumerate(sheet.rows):
+    if sum(map(bool, names)) < 2:
+        yield from ((line.text, "") for line in _entries(path, _single_cells(path, sheet.rows)))
+        return
+    for _, cells in sheet.rows:
+        named = dict(zip(names, cells, strict=True))
+        concept = without_bullet(named.get("concept") or named.get("concepts", ""))
+        if not concept.endswith(":"):
+            yield concept, tidied(named.get("class") or named.get("label", ""))
+
+
+def _single_cells(path: Path, rows: Sequence[Row]) -> Iterator[tuple[int, str]]:
+    """A number before a cell is its row's, and stands as a bullet."""
+    for place, (number, cells) in enumerate(rows):
         filled = list(filter(None, cells))
-        if sum(map(bool, names)) > 1:
-            named = dict(zip(names, cells, strict=True))
-            label = named.get("class") or named.get("label", "")
-            yield _bare(named.get("concept") or named.get("concepts", "")), tidied(label)
-        elif not _bare(filled[0]) or (not place and not names and _TITLE.fullmatch(filled[0])):
-            continue
-        elif len(filled) > 1 and not filled[0].isdigit():  # a number before it is the row's
+        if len(filled) == 1 or not without_bullet(filled[0]):
+            yield number, filled[0]
+        elif re.fullmatch(r"\d+[.)]?", filled[0]):
+            yield from ((number, f"- {bare}") for text in filled[1:] if (bare := without_bullet(text)))
+        elif place or not is_title(filled[0]):
             raise UserError(
                 f"Row {number} of concepts.file {path} has several cells: '{filled[0]:.60}' and '{filled[1]:.60}'. "
                 "Write one concept a row, in quotes if it holds a comma, or head the columns 'concept' and 'class'."
             )
-        else:
-            yield from ((_bare(text), "") for text in filled[len(filled) > 1 :])
 
 
 def _from_json(path: Path) -> Iterator[tuple[str, str]]:
     try:
-        lists = TypeAdapter(dict[str, list[str]]).validate_json(read_text(path, limits.LIST_BYTES))
+        lists = _JSON.validate_json(read_text(path, limits.LIST_BYTES))
     except ValidationError:
         raise UserError(
-            f'concepts.file {path} is not JSON with a list for each class. Write it as {{"apple": ["a stem"]}}.'
+            f'concepts.file {path} is not JSON with a list for each class, or one list. Write it as {{"apple": '
+            '["a stem"]} or ["a stem"].'
         ) from None
-    return ((line, label) for label, lines in lists.items() for line in lines)
+    for label, lines in lists.items() if isinstance(lists, dict) else [("", lists)]:
+        yield from ((line, "" if key(label) in _HEADERS else label) for line in lines)

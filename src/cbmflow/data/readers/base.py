@@ -5,6 +5,7 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 from pathlib import Path
 
+from cbmflow.data.labels import IGNORED
 from cbmflow.data.listing import Listing
 from cbmflow.params import DataParams
 
@@ -21,10 +22,15 @@ class DataSource:
     """If it comes from an archive, the folder that every file must lie in."""
 
 
+def left_out_by_folder(path: str, params: DataParams) -> str | None:
+    """The reason, if data.ignore names a folder on that path."""
+    return IGNORED if params.ignore and not params.ignored.isdisjoint(path.split("/")[:-1]) else None
+
+
 class Reader(ABC):
     @abstractmethod
     def accepts(self, source: DataSource) -> bool: ...
 
     @abstractmethod
     def read(self, source: DataSource) -> Listing:
-        """List the images without opening any, or raise `UserError`."""
+        """List the images, opening few or none, or raise `UserError`."""

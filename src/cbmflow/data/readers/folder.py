@@ -1,115 +1,75 @@
-"""Find the images in class folders, with or without train, val and test above them."""
+"""Read a folder. Its labels are in its tables, its class folders or its file names."""
 
-from collections.abc import Iterator
-from contextlib import suppress
+from collections import Counter
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 
-from cbmflow.data.listing import SPLIT_NAMES, ListedImage, Listing, matcher, printable
-from cbmflow.data.readers.base import DataSource, Reader
-from cbmflow.data.readers.table import list_table, table_in, tables_in
-from cbmflow.data.readers.table_columns import Table
-from cbmflow.data.walking import IMAGE_SUFFIXES, children, walk
+from cbmflow.data.listing import SPLIT_NAMES, ListedImage, Listing, printable
+from cbmflow.data.readers.base import DataSource, Reader, left_out_by_folder
+from cbmflow.data.readers.class_folders import list_class_folders
+from cbmflow.data.readers.file_names import label_in, list_by_names
+from cbmflow.data.readers.folder_tables import list_by_tables
+from cbmflow.data.readers.masks import MASK, masks_among
+from cbmflow.data.readers.tree import Folder, is_image_name
+from cbmflow.data.walking import walk
 from cbmflow.errors import UserError
 from cbmflow.params import DataParams
 
-_LAYOUT = "Put each class's images in a folder named after the class, as in photos/daisy/1.jpg."
-
-
-class NoClasses(UserError):
-    """The folders do not tell two classes apart."""
-
 
 def scan(root: Path) -> Listing:
-    """List a data folder without reading any file, and refuse one whose layout is unclear."""
-    if not root.is_dir():
-        problem = "is no folder, table, archive or Parquet file" if root.exists() else "does not exist"
-        raise UserError(
-            f"{root} {problem}. Give a folder of class folders, a table of paths and labels, or an archive."
-        )
-    folders = [child for child in children(root) if child.is_dir()]
-    given = {folder.name: SPLIT_NAMES[folder.name.lower()] for folder in folders if _is_split(folder)}
-    if not any(_holds_folders(root / name) for name in given):
-        given = {}  # "train" holding only photos is a class: trains
-    elif others := [folder.name for folder in folders if folder.name not in given and any(walk(folder))]:
-        raise UserError(
-            f"{root} mixes split folders ({', '.join(given)}) with '{others[0]}'. Rename '{others[0]}' to val or test "
-            "if it is a split, or move it out of the data. If they are all classes, rename those named like splits."
-        )
-    elif "train" not in given.values():
-        raise UserError(f"{root} has {' and '.join(given)} but no train folder. Add one, with a folder per class.")
-
-    files, stray = [], {}
-    for file in walk(root):
-        parts = file.relative_to(root).parts
-        inner = parts[1:] if given else parts
-        path = printable("/".join(parts))
-        if len(inner) > 1:
-            files.append(ListedImage(file, path, printable(inner[0]), given.get(parts[0])))
-        elif file.suffix.lower() in IMAGE_SUFFIXES:
-            stray[path] = "not in a class folder"
-    listing = Listing(root, files, stray, [] if given else [printable(folder.name) for folder in folders])
-    _check_classes(root, listing)
-    return listing
+    """List a folder of training data, with the default settings."""
+    return FolderReader().read(DataSource(root, DataParams(), True, {}, None))
 
 
-def _is_split(folder: Path) -> bool:
-    return folder.name.lower() in SPLIT_NAMES
+def _set_aside(files: Sequence[Path], source: DataSource) -> dict[Path, str]:
+    """Why each of those is no image of the data, wherever the labels are."""
+    top, params = Folder(source.root), source.params
+    reasons = {file: why for file in files if params.ignore and (why := left_out_by_folder(top.path_to(file), params))}
+    masks = set() if params.literal else masks_among(source.root, (file for file in files if file not in reasons))
+    return {file: reasons.get(file, MASK) for file in files if file in reasons or file in masks}
 
 
-def _holds_folders(folder: Path) -> bool:
-    return any(child.is_dir() for child in children(folder))
-
-
-def _check_classes(root: Path, listing: Listing) -> None:
-    if all(label.lower() in SPLIT_NAMES for label in listing.classes):
-        raise NoClasses(f"Found no class folders with images in {root}. {_LAYOUT}")
-    if len(listing.classes) == 1:
-        (only,) = listing.classes
-        inner = root / only
-        fix = f"If its subfolders are the classes, give {inner}." if inner.is_dir() and _holds_folders(inner) else ""
-        raise NoClasses(f"Found one class, '{only}', in {root}; a classifier needs at least two. {fix or _LAYOUT}")
-
-
-def _folders_or_table(root: Path, params: DataParams, packed: bool) -> Listing | Table:
-    if not (beside := tables_in(root)):
-        return scan(root)
-    try:
-        listing = scan(root)
-    except NoClasses as error:
-        if table := table_in(root, params, training=True):
-            return table
-        raise UserError(f"{error} Or, if {beside[0].name} lists the images, give that file.") from None
-    # An archive's table cannot be given by itself. A folder's may be stale, and must not hide new photos.
-    with suppress(UserError):
-        if packed and (table := table_in(root, params, training=True)) and _says_more(table, listing):
-            return table
-    listing.notes.append(
-        f"The folders give the classes, so any labels, splits and groups in {printable(beside[0].name)} are not used. "
-        "To use them, name its column of classes in data.label."
-    )
-    return listing
-
-
-def _says_more(table: Table, folders: Listing) -> bool:
-    is_class = matcher(folders.classes)
-    if "group" in table.roles or ("split" in table.roles and not any(found.split for found in folders.files)):
-        return True
-    return not any(is_class(table.cell(cells, "label")) for _, cells in table.rows)
-
-
-def _any_images(root: Path) -> Iterator[ListedImage]:
+def _any_images(tree: Folder, source: DataSource) -> Iterator[ListedImage]:
     """A label is as yet just the folders above the image."""
-    if not root.is_dir():
-        yield ListedImage(root, printable(root.name), "", None)
-        return
-    paths = [file for file in walk(root) if file.parent != root or file.suffix.lower() in IMAGE_SUFFIXES]
-    folders = [file.parent.relative_to(root).parts for file in paths]
+    paths = {file: tree.path_to(file) for file in tree.all_files if file.parent != tree.path or is_image_name(file)}
+    folders = [path.split("/")[:-1] for path in paths.values()]
     has_splits = any(len(parts) > 1 for parts in folders) and all(
         parts[0].lower() in SPLIT_NAMES for parts in folders if parts
     )
-    for file, parts in zip(paths, folders, strict=True):
+    for (file, path), parts in zip(paths.items(), folders, strict=True):
         label = "/".join(parts[1:] if has_splits else parts)
-        yield ListedImage(file, printable(file.relative_to(root).as_posix()), printable(label), None)
+        yield ListedImage(file, path, label_in(file) if source.params.classes_from == "filenames" else label, None)
+
+
+def _endings(path: str) -> list[str]:
+    """A table's paths may start anywhere below the top."""
+    parts = path.split("/")
+    return ["/".join(parts[start:]) for start in range(len(parts))]
+
+
+def _account_for(listing: Listing, tree: Folder, aside: dict[Path, str]) -> None:
+    """Every image that the listing does not train on gets a reason."""
+    listed = {image.file for image in listing.files}
+    start = Folder(listing.root) if listing.root.is_dir() else None
+    for file in [*aside, *tree.all_files]:
+        if file in listed or not is_image_name(file):
+            continue
+        if start and file in aside and file.is_relative_to(start.path):
+            listing.stray[start.path_to(file)] = aside[file]
+        elif start and file.is_relative_to(start.path):
+            continue
+        elif start or not any(path in listing.stray for path in _endings(tree.path_to(file))):
+            listing.unlisted[tree.path_to(file)] = aside.get(file) or ("beside the data" if start else "in no table")
+    if masks := [file for file, reason in aside.items() if reason == MASK and file not in listed]:
+        listing.notes.append(
+            f"{len(masks)} file(s) are masks of other images, such as {tree.path_to(masks[0])}, so they are left out. "
+            "If they are no masks, use --set data.literal=true."
+        )
+    for reason, count in Counter(listing.unlisted.values()).items():
+        if reason not in aside.values():
+            example = next(path for path, why in listing.unlisted.items() if why == reason)
+            listing.notes.append(f"{count} image(s) are {reason}, such as {example}, so they are left out.")
 
 
 class FolderReader(Reader):
@@ -119,15 +79,34 @@ class FolderReader(Reader):
         return True
 
     def read(self, source: DataSource) -> Listing:
-        root, params = source.root, source.params
-        found: Listing | Table
-        if source.training:
-            chosen = table_in(root, params, training=True) if params.image or params.label or params.group else None
-            found = chosen or _folders_or_table(root, params, packed=bool(source.within))
-        else:
-            found = Listing(root, list(_any_images(root)), {}, [])
-            found.labels_are_folders = True
-            # An archive's own table cannot be given by itself. Beside a user's images, one may be just predictions.
-            if source.within and (params.label or len({image.label for image in found.files}) < 2):
-                found = table_in(root, params, training=False) or found
-        return list_table(found, source) if isinstance(found, Table) else found
+        root = source.root
+        if not root.is_dir() and not source.training:
+            return Listing(root, [ListedImage(root, printable(root.name), "", None)], {}, [])
+        if not root.is_dir():
+            problem = "is no folder, table, archive or Parquet file" if root.exists() else "does not exist"
+            raise UserError(
+                f"{root} {problem}. Give a folder of class folders, a table of paths and labels, or an archive."
+            )
+        files = list(walk(root))
+        aside = _set_aside(files, source)
+        tree = Folder.of(root, (file for file in files if file not in aside))
+        listing = self._labelled(tree, source) if source.training else self._new_images(tree, source)
+        if source.training or listing.root.is_dir():
+            _account_for(listing, tree, aside)
+        return listing
+
+    def _labelled(self, tree: Folder, source: DataSource) -> Listing:
+        if source.params.classes_from == "filenames":
+            return list_by_names(tree, source)
+        if source.params.classes_from != "auto":
+            return list_class_folders(tree, source)
+        listing = list_by_tables(tree, source)
+        assert listing
+        return listing
+
+    def _new_images(self, tree: Folder, source: DataSource) -> Listing:
+        if source.params.classes_from == "auto" and (listing := list_by_tables(tree, replace(source, names={}))):
+            return listing
+        listing = Listing(tree.path, list(_any_images(tree, source)), {}, [])
+        listing.labels_are_folders = True
+        return listing

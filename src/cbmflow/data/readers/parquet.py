@@ -31,5 +31,5 @@ class ParquetReader(Reader):
         from cbmflow.data.readers.parquet_rows import any_rows, scan_parquet  # pyarrow is slow to import
 
         if source.training:
-            return scan_parquet(source.root, self._files, source.params.label)
+            return scan_parquet(source.root, self._files, source)
         return Listing(source.root, any_rows(self._files, source.params.label), {}, [])

@@ -12,7 +12,10 @@ from typing import Any
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from cbmflow.data.labels import NO_LABEL, label_notes, non_classes
 from cbmflow.data.listing import SPLIT_NAMES, ListedImage, Listing, printable
+from cbmflow.data.readers.base import DataSource
+from cbmflow.data.vocabulary import splits_of
 from cbmflow.errors import UserError
 
 _ROWS_AT_ONCE = 128
@@ -30,10 +33,15 @@ def _opened(file: Path) -> Iterator[pq.ParquetFile]:
         ) from None
 
 
-def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) -> Listing:
+def scan_parquet(root: Path, files: Sequence[Path], source: DataSource) -> Listing:
     """A file's split is in its name, as in ``train-00000-of-00005.parquet``, or in its folder's."""
     splits = {file: _split_of(file.relative_to(root)) if file != root else None for file in files}
     if any(splits.values()):
+        parts = {file: file.relative_to(root).parts[::-1] for file in files}
+        named = splits_of({part for some in parts.values() for part in some}, source.params.own_splits)
+        for file, split in splits.items():  # as dev and eval are
+            splits[file] = split or next((named[part] for part in parts[file] if part in named), None)
+        splits = {file: source.params.own_splits.get(split or "", split) for file, split in splits.items()}
         if unnamed := [file for file in files if not splits[file]]:
             raise UserError(
                 f"{unnamed[0]} belongs to no split, while other files do. Start its name with train, val or test, or "
@@ -43,12 +51,20 @@ def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) ->
             raise UserError(f"{root} has no Parquet file for the train split. Add one, named as in train-0.parquet.")
         if len(versions := sorted({str(file.parent) for file in files if splits[file] == "train"})) > 1:
             raise UserError(f"Both {versions[0]} and {versions[1]} hold a train split. Give the folder of one dataset.")
-    rows = [image for file in files for image in _rows(file, splits[file], label_column)]
-    found = _told_apart(image for image in rows if image.label)
-    stray = {f"{printable(row.file.name)}/{row.cell[1]}": "no label" for row in rows if row.cell and not row.label}
+    rows = [image for file in files for image in _rows(file, splits[file], source.params.label)]
+    labels = {image.label for image in rows} - {""}
+    left_out = non_classes(labels, source.params, source.names) | {"": NO_LABEL}
+    found = _told_apart(image for image in rows if image.label not in left_out)
+    stray = {
+        f"{printable(row.file.name)}/{row.cell[1]}": left_out[row.label]
+        for row in rows
+        if row.cell and row.label in left_out
+    }
     if any(splits.values()) and not any(image.split == "train" for image in found):
         raise UserError(f"No row of the train split in {root} has a label. Give labelled training data.")
     listing = Listing(root, found, stray, [])
+    listing.layout = f"rows of {len(files)} Parquet file(s)"
+    listing.notes += label_notes(labels, left_out, source.params)
     if len(listing.classes) < 2:
         raise UserError(f"Found {len(listing.classes)} class(es) in {root}. A classifier needs rows of two or more.")
     return listing
@@ -57,6 +73,21 @@ def scan_parquet(root: Path, files: Sequence[Path], label_column: str | None) ->
 def any_rows(files: Sequence[Path], label_column: str | None) -> list[ListedImage]:
     """Every row, whatever its split. Its label is empty if it has none."""
     return _told_apart(image for file in files for image in _rows(file, None, label_column, need_labels=False))
+
+
+def unlabelled_rows(file: Path) -> list[ListedImage]:
+    """Every row, whatever its other columns hold."""
+    with _opened(file) as parquet:
+        column = _image_column(file, parquet.schema_arrow)
+        names = _row_names(file, parquet, column)
+    return _told_apart(ListedImage(file, printable(name), "", None, (column, row)) for row, name in enumerate(names))
+
+
+def _row_names(file: Path, parquet: pq.ParquetFile, column: str) -> list[str]:
+    paths = [None] * parquet.metadata.num_rows
+    if parquet.schema_arrow.field(column).type.get_field_index("path") >= 0:
+        paths = parquet.read([f"{column}.path"]).flatten().column(0).to_pylist()
+    return [PureWindowsPath(path).name if path else f"{file.stem}-{row}" for row, path in enumerate(paths)]
 
 
 def _told_apart(images: Iterable[ListedImage]) -> list[ListedImage]:
@@ -80,12 +111,9 @@ def _rows(file: Path, split: str | None, label_column: str | None, need_labels: 
         if need_labels or names or (label_column or "label") in schema.names:
             label = _label_column(file, schema, list(names), label_column)
             values = parquet.read([label]).column(label).to_pylist()
-        paths = [None] * len(values)
-        if schema.field(image).type.get_field_index("path") >= 0:
-            paths = parquet.read([f"{image}.path"]).flatten().column(0).to_pylist()
+        row_names = _row_names(file, parquet, image)
     labels = {value: _label(file, label, value, names.get(label)) for value in _distinct(file, label, values)}
-    for row, (value, path) in enumerate(zip(values, paths, strict=True)):
-        name = PureWindowsPath(path).name if path else f"{file.stem}-{row}"
+    for row, (value, name) in enumerate(zip(values, row_names, strict=True)):
         shown = printable("/".join(filter(None, (split, labels[value], name))))
         yield ListedImage(file, shown, labels[value], split, (image, row))
 

@@ -1,222 +1,247 @@
-"""Images listed in a CSV, TSV or xlsx file, with their labels and perhaps splits, groups and more."""
+"""Images listed in tables, with their labels and perhaps splits, groups and more."""
 
 import os
 import re
 from collections import Counter, defaultdict
-from collections.abc import Collection
-from contextlib import suppress
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 
 from cbmflow import limits
-from cbmflow.data.listing import SPLIT_NAMES, ListedImage, Listing, printable
-from cbmflow.data.readers.base import DataSource, Reader
-from cbmflow.data.readers.table_columns import NoTable, Table, read_table
+from cbmflow.data.labels import NO_LABEL, label_notes, non_classes
+from cbmflow.data.listing import ListedImage, Listing
+from cbmflow.data.readers import table_labels, table_splits
+from cbmflow.data.readers.base import DataSource, Reader, left_out_by_folder
+from cbmflow.data.readers.table_columns import label_question, read_table
 from cbmflow.data.readers.table_paths import Lookup
-from cbmflow.data.sheets import SUFFIXES, is_table, tidied
+from cbmflow.data.readers.table_rows import ImageRow, ImageTable
+from cbmflow.data.sheets import is_list_or_table
+from cbmflow.data.vocabulary import is_generic, of_one_data_set, split_name
 from cbmflow.data.walking import children
-from cbmflow.errors import UserError
-from cbmflow.params import DataParams
+from cbmflow.errors import Remedy, UnclearData, UserError
+from cbmflow.prose import quoted
 
-_FORMULA_ERRORS = {"#N/A", "#REF!", "#VALUE!", "#NAME?", "#DIV/0!", "#NUM!", "#NULL!", "#SPILL!"}
-_LEAST_LETTERS = 3
-"""In shorter labels, such as A and a, the case may be the very difference."""
-
-NumberedRows = list[tuple[int, ListedImage]]
+Rows = Sequence[ImageRow]
 
 
-def _text(cell: str) -> str:
-    return "" if cell in _FORMULA_ERRORS else tidied(cell)
+def _with(row: ImageRow, **changes: str | None) -> ImageRow:
+    return row._replace(image=replace(row.image, **changes))  # type: ignore[arg-type]
 
 
-def _rows(table: Table, lookup: Lookup) -> tuple[NumberedRows, NumberedRows, dict[str, dict[str, str]]]:
-    """The rows whose file is there; those whose file is not; and each further column's values, by path."""
-    present: NumberedRows = []
-    missing: NumberedRows = []
-    further = table.further()
-    columns: dict[str, dict[str, str]] = {name: {} for name in further}
-    for number, cells in table.rows:
-        if any("\n" in cells[place] for place in table.roles.values()):
-            raise UserError(f"A value in row {number} of {table.path} runs over several lines. Check its quotes.")
-        typed = table.cell(cells, "image")
-        file = lookup.find(typed)
-        path = printable(os.path.relpath(file, lookup.base)) if file else typed[:300] or f"row {number}"
-        label, split, group = (_text(table.cell(cells, role)) for role in ("label", "split", "group"))
-        found = ListedImage(file or lookup.base, path, label, split.lower() or None, cohort=group.casefold())
-        (present if file else missing).append((number, found))
-        for name, place in further.items() if file else ():
-            columns[name][path] = _text(cells[place])
-    return present, missing, {name: values for name, values in columns.items() if any(values.values())}
+def _rows_of(tables: Sequence[ImageTable], start: Path | None) -> list[ImageRow]:
+    start = start or Path(os.path.commonpath([table.lookup.base for table in tables]))
+    return [row for table in tables for row in table.rows(start)]
 
 
-def _stray(table: Table, missing: NumberedRows) -> dict[str, str]:
-    return {found.path: f"no such file, in row {number} of {printable(table.path.name)}" for number, found in missing}
+def _columns(rows: Rows) -> dict[str, dict[str, str]]:
+    """Each further column's values, by path."""
+    columns: dict[str, dict[str, str]] = defaultdict(dict)
+    for row in rows:
+        for name, value in row.further.items() if row.found else ():
+            columns[name][row.image.path] = value
+    return {name: values for name, values in sorted(columns.items()) if any(values.values())}
 
 
-def _not_found(table: Table, lookup: Lookup, missing: NumberedRows, what: str, otherwise: str = "") -> UserError:
-    number, found = missing[0]
+def _missing(rows: Rows) -> dict[str, str]:
+    return {row.image.path: f"no such file, in row {row.number} of {row.table.name}" for row in rows if not row.found}
+
+
+def _not_found(rows: Rows, what: str, otherwise: str = "") -> UnclearData:
+    row, lookup = rows[0], rows[0].table.lookup
     fix = "If they start from another folder, name it with --set data.folder=FOLDER."
-    if re.match(r"[A-Za-z]:[\\/]|[\\/]|\w+://", found.path):
+    if re.match(r"[A-Za-z]:[\\/]|[\\/]|\w+://", row.image.path):
         fix = "Write them from that folder, as in daisy/1.jpg."
-    return UserError(
-        f"In {table.path}, {what} lead to no file, such as '{found.path}' in row {number}. Paths are read from "
-        f"{lookup.base}. {fix}{otherwise}"
+    above = row.table.path.parent.parent
+    nearby = [above, *(path for path in children(above, strict=False) if is_generic(path.name))]
+    starts = [os.path.relpath(path, row.table.path.parent) for path in nearby if lookup.is_at(row.image.path, path)]
+    return UnclearData(
+        f"In {row.table.path}, {what} lead to no file, such as '{row.image.path}' in row {row.number}. Paths are read "
+        f"from {lookup.base}. {fix}{otherwise}",
+        *(Remedy(f"they start from {start}", {"folder": start}) for start in starts[:1]),
     )
 
 
-def scan_table(table: Table, lookup: Lookup, params: DataParams, named: Collection[str]) -> Listing:
-    """The labels among the `named` are taken as they are spelled."""
-    limits.check_classes(len({table.cell(cells, "label").casefold() for _, cells in table.rows} - {""}))
-    present, missing, columns = _rows(table, lookup)
-    stray = _stray(table, missing) | {found.path: "no label" for _, found in present if not found.label}
-    _check_labelled(table, present, params.max_skipped)
-    present, missing = ([row for row in rows if row[1].label] for rows in (present, missing))
-    _check_present(table, lookup, present, missing, params.max_skipped)
-    present = _with_splits(table, present)
-    _check_groups(table, present)
-    spelling = _spellings(table, present, named)
-    images = dict.fromkeys(replace(found, label=spelling[found.label]) for _, found in present)
-    listing = Listing(table.path, sorted(images, key=lambda f: f.path.split("/")), stray, [], columns, len(missing))
+def list_rows(
+    tables: Sequence[ImageTable],
+    source: DataSource,
+    splits: Mapping[Path, str] | None = None,
+    beside: Listing | None = None,
+) -> Listing:
+    """Images to train on. `splits` are for files whose tables give none. `beside` has the rest of the training data."""
+    params, first = source.params, tables[0]
+    limits.check_classes(len({label.casefold() for each in tables for label in each.table.column("label")} - {""}))
+    rows = _rows_of(tables, beside.root if beside else None)
+    columns, labels = _columns(rows), {row.image.label for row in rows} - {""}
+    left_out = non_classes(labels, params, source.names) | {"": NO_LABEL}
+    stray = _missing(rows)
+    for row in rows:
+        if row.found and (reason := left_out.get(row.image.label) or left_out_by_folder(row.image.path, params)):
+            stray[row.image.path] = reason
+
+    _check_labelled([row for row in rows if row.found], params.max_skipped)
+    rows = [row for row in rows if row.image.label not in left_out and not left_out_by_folder(row.image.path, params)]
+    present, missing = ([row for row in rows if row.found is found] for found in (True, False))
+    _check_present(present, missing, params.max_skipped)
+    spelling = table_labels.spellings(present, source.names, params.literal)
+    present = [_with(row, label=spelling[row.image.label]) for row in present]
+    if not params.literal:
+        table_labels.check_one_each(present, source.names)
+    present = _with_splits(present, source, splits or {}, has_train=bool(beside))
+    _check_groups(present)
+
+    images = list(dict.fromkeys(row.image for row in present))
+    if beside:
+        listed = {image.file for image in images}
+        images += [replace(image, split=image.split or "train") for image in beside.files if image.file not in listed]
+        paths = {image.path for image in images}
+        stray = {path: reason for path, reason in beside.stray.items() if path not in paths} | stray
+    listing = Listing(first.path, sorted(images, key=lambda f: f.path.split("/")), stray, [], columns, len(missing))
     if len(listing.classes) < 2:
-        raise UserError(
-            f"Found {len(listing.classes)} class(es) in the column '{table.header[table.roles['label']]}' of "
-            f"{table.path}. A classifier needs rows of two or more."
+        raise UnclearData(
+            f"Found {len(listing.classes)} class(es) in {_label_column(first)} of {first.path}. A classifier needs "
+            "rows of two or more.",
+            *([Remedy("every label is a class", {"literal": "true"})] if len(left_out) > 1 else []),
         )
-    named_at = {place: name for name, place in table.further().items() if name in columns}
-    listing.grouped_by = named_at.get(table.roles.get("group", -1))
-    listing.notes = _notes(table, present, spelling, list(columns))
+    named_at = {place: name for name, place in first.table.further().items() if name in columns}
+    listing.grouped_by = named_at.get(first.table.roles.get("group", -1))
+    listing.layout = _layout(tables, beside)
+    listing.notes = [*_notes(tables, present, spelling, list(columns)), *label_notes(labels, left_out, params)]
     return listing
 
 
-def any_rows(table: Table, lookup: Lookup) -> Listing:
+def any_rows(tables: Sequence[ImageTable]) -> Listing:
     """Every row, whatever its split. Its label is empty if it has none."""
-    present, missing, columns = _rows(table, lookup)
-    if missing and not present:
-        raise _not_found(table, lookup, missing, "all paths")
-    images = dict.fromkeys(replace(found, split=None, cohort="") for _, found in present)
-    return Listing(table.path, list(images), _stray(table, missing), [], columns)
+    rows = _rows_of(tables, None)
+    if rows and not any(row.found for row in rows):
+        raise _not_found(rows, "all paths")
+    images: dict[ListedImage, None] = {replace(row.image, split=None, cohort=""): None for row in rows if row.found}
+    return Listing(tables[0].path, list(images), _missing(rows), [], _columns(rows))
 
 
-def _check_present(table: Table, lookup: Lookup, present: NumberedRows, missing: NumberedRows, most: float) -> None:
+def _check_present(present: Rows, missing: Rows, most: float) -> None:
     if len(missing) > most * (total := len(present) + len(missing)) or (missing and not present):
         otherwise = " To train without them, raise data.max_skipped." if present else ""
-        raise _not_found(table, lookup, missing, f"{len(missing)} of {total} paths", otherwise)
+        raise _not_found(missing, f"{len(missing)} of {total} paths", otherwise)
     # One such row may be a footer. More are a class, which must not vanish.
-    labels = {found.label.casefold() for _, found in present}
-    for label, count in Counter(found.label for _, found in missing).items():
+    labels = {row.image.label.casefold() for row in present}
+    for label, count in Counter(row.image.label for row in missing).items():
         if count > 1 and label.casefold() not in labels:
-            rows = [row for row in missing if row[1].label == label]
-            raise _not_found(table, lookup, rows, f"all paths of '{label}'")
+            raise _not_found([row for row in missing if row.image.label == label], f"all paths of '{label}'")
 
 
-def _check_labelled(table: Table, rows: NumberedRows, most: float) -> None:
+def _check_labelled(rows: Rows, most: float) -> None:
     """A split may have no labels at all, as a competition's test split has none."""
-    labelled = {found.split for _, found in rows if found.label}
-    blank = [number for number, found in rows if not found.label and found.split in labelled]
+    labelled = {(row.table, row.image.split) for row in rows if row.image.label}
+    blank = [row for row in rows if not row.image.label and (row.table, row.image.split) in labelled]
     if len(blank) > most * len(rows):
-        raise UserError(
-            f"{len(blank)} of {len(rows)} rows of {table.path} have no label, such as row {blank[0]}. Fill in each "
-            "row's label, or raise data.max_skipped to train without them."
+        raise UnclearData(
+            f"{len(blank)} of {len(rows)} rows of {blank[0].table.path} have no label, such as row {blank[0].number}. "
+            "Fill in each row's label.",
+            Remedy("they can be left out", {"max_skipped": f"{min(1, len(blank) / len(rows) + 0.01):.2f}"}),
         )
 
 
-def _with_splits(table: Table, rows: NumberedRows) -> NumberedRows:
+def _with_splits(rows: Rows, source: DataSource, by_file: Mapping[Path, str], has_train: bool) -> list[ImageRow]:
     """If no row says train, those that say nothing are."""
-    if not any(found.split for _, found in rows):
-        return rows
-    says_train = any(SPLIT_NAMES.get(found.split or "") == "train" for _, found in rows)
-    for number, found in rows:
-        if found.split not in SPLIT_NAMES and (found.split or says_train):
-            has = f"the split '{found.split:.80}'" if found.split else "no split, while others have"
-            raise UserError(f"Row {number} of {table.path} has {has}. Write train, val or test.")
-    if not says_train and all(found.split for _, found in rows):
-        raise UserError(f"No labelled row of {table.path} is in the train split. Add some, or remove the split column.")
-    return [(number, replace(found, split=SPLIT_NAMES[found.split or "train"])) for number, found in rows]
-
-
-def _check_groups(table: Table, rows: NumberedRows) -> None:
-    first: dict[str, tuple[int, str | None]] = {}
-    for number, found in rows:
-        earlier, split = first.setdefault(found.cohort, (number, found.split))
-        if found.cohort and split != found.split:
-            raise UserError(
-                f"In {table.path}, the group '{found.cohort:.80}' is in {split} (row {earlier}) and in {found.split} "
-                f"(row {number}), so the model would be tested on what it has seen. Put each group in one split, or "
-                "remove the split column to have that done."
-            )
-
-
-def _spellings(table: Table, rows: NumberedRows, named: Collection[str]) -> dict[str, str]:
-    """For each label, the commonest of those that differ from it only in case."""
-    counts, alike = Counter(found.label for _, found in rows), defaultdict(list)
-    for label in sorted(counts, key=lambda label: (counts[label], label), reverse=True):
-        alike[label.casefold()].append(label)
-    spelling: dict[str, str] = {}
-    for labels in alike.values():
-        listed = [label for label in labels if label in named]
-        if len(labels) > max(1, len(listed)) and (listed[1:] or sum(map(str.isalpha, labels[0])) < _LEAST_LETTERS):
-            number = next(number for number, found in rows if found.label == labels[-1])
-            raise UserError(
-                f"In {table.path}, the label '{labels[-1]}' (row {number}) differs from '{labels[0]}' only in case. "
-                "Spell them alike or, if they are two classes, give each a name in data.names."
-            )
-        spelling |= {label: label if label in listed else (listed or labels)[0] for label in labels}
-    return spelling
-
-
-def _notes(table: Table, rows: NumberedRows, spelling: dict[str, str], further: list[str]) -> list[str]:
-    roles = ", ".join(f"'{table.header[place]}' as the {role}" for role, place in table.roles.items())
-    notes = [f"In {printable(table.path.name)}, taking {roles}."]
-    notes += [f"The label '{label}' is taken as '{usual}'." for label, usual in spelling.items() if label != usual]
-    if "group" not in table.roles and further:
-        notes.append(f"If images with one value of {' or '.join(further[:5])} must share a split, set data.group.")
-    elif "group" in table.roles and (alone := sum(not found.cohort for _, found in rows)):
-        notes.append(f"{alone} row(s) have no group, so each is split by itself.")
-    return notes
-
-
-def tables_in(folder: Path) -> list[Path]:
-    return [p for p in children(folder) if p.suffix.lower() in SUFFIXES and p.is_file()] if folder.is_dir() else []
-
-
-def image_tables(folder: Path, params: DataParams, training: bool) -> list[Table]:
-    found = []
-    for path in tables_in(folder):
-        with suppress(NoTable):
-            found.append(read_table(path, params, training))
-    return found
-
-
-def table_in(folder: Path, params: DataParams, training: bool) -> Table | None:
-    """The table of images at the top of a folder, if it has one."""
-    if len(tables := image_tables(folder, params, training)) > 1:
-        raise UserError(
-            f"Both {tables[0].path} and {tables[1].path.name} list images. Give one file, with a split column if they "
-            "are splits."
+    meaning: dict[ImageTable, dict[str, str]] = {}
+    for each in dict.fromkeys(row.table for row in rows):
+        values = [(row.number, row.image.split or "") for row in rows if row.table is each]
+        meaning[each] = table_splits.meanings(
+            each.path, each.table.cell(each.table.header, "split"), values, source.params
         )
-    return tables[0] if tables else None
+    splits = [meaning[r.table].get(r.image.split or "") or r.table.split or by_file.get(r.image.file) for r in rows]
+    if not any(splits):
+        return list(rows)
+    if "train" in splits and None in splits:
+        place = rows[splits.index(None)].place
+        raise UserError(f"Row {place} has no split, while others have. Write train, val or test.")
+    if "train" not in splits and all(splits) and not has_train:
+        raise UnclearData(
+            f"No labelled row of {rows[0].table.path} is in the train split. Add some.",
+            Remedy("the splits are to be made afresh", {"split": "none"}),
+        )
+    return [_with(row, split=split or "train") for row, split in zip(rows, splits, strict=True)]
 
 
-def _for_training(table: Table, source: DataSource) -> Listing:
-    return scan_table(
-        table, Lookup(table.path.parent, source.params.folder, source.within), source.params, source.names
-    )
+def _check_groups(rows: Rows) -> None:
+    first: dict[str, ImageRow] = {}
+    for row in rows:
+        earlier = first.setdefault(row.image.cohort, row)
+        if row.image.cohort and earlier.image.split != row.image.split:
+            elsewhere = "" if earlier.table is row.table else f" of {earlier.table.name}"
+            raise UserError(
+                f"In {row.table.path}, the group '{row.image.cohort:.80}' is in {earlier.image.split} (row "
+                f"{earlier.number}{elsewhere}) and in {row.image.split} (row {row.number}), so the model would be "
+                "tested on what it has seen. Put each group in one split, or remove the split column to have that done."
+            )
 
 
-def _for_audit(table: Table, source: DataSource) -> Listing:
-    """Paths start from the table's folder, or from where those of the training data do."""
-    lookups = [Lookup(table.path.parent, folder, source.within) for folder in (None, source.params.folder)]
-    paths = [table.cell(cells, "image") for _, cells in table.rows[:20]]
-    return any_rows(table, max(lookups, key=lambda lookup: sum(bool(lookup.find(path)) for path in paths)))
+def _label_column(each: ImageTable) -> str:
+    table = each.table
+    if table.one_hot:
+        return f"the 1 among {quoted([table.header[place] for place in table.one_hot])}"
+    return f"'{table.cell(table.header, 'label')}'"
 
 
-def list_table(table: Table, source: DataSource) -> Listing:
-    return _for_training(table, source) if source.training else _for_audit(table, source)
+def _layout(tables: Sequence[ImageTable], beside: Listing | None) -> str:
+    names = [f"{each.name} ({each.split})" if each.split else each.name for each in tables]
+    listed = f"images listed in {', '.join(dict.fromkeys(names))}"
+    return f"{beside.layout}, and {listed}" if beside else listed
+
+
+def _notes(tables: Sequence[ImageTable], rows: Rows, spelling: dict[str, str], further: list[str]) -> Iterator[str]:
+    def taking(each: ImageTable) -> str:
+        names = {role: f"'{each.table.header[at]}'" for role, at in each.table.roles.items()}
+        roles = ", ".join(f"{name} as the {role}" for role, name in (names | {"label": _label_column(each)}).items())
+        return f"In {each.name}, taking {roles}."
+
+    yield from dict.fromkeys(map(taking, tables))
+    yield from (f"The label '{label}' is taken as '{usual}'." for label, usual in spelling.items() if label != usual)
+    has_groups = any("group" in each.table.roles for each in tables)
+    if not has_groups and further:
+        yield f"If images with one value of {' or '.join(further[:5])} must share a split, set data.group."
+    elif has_groups and (alone := sum(not row.image.cohort for row in rows)):
+        yield f"{alone} row(s) have no group, so each is split by itself."
+
+
+def open_table(path: Path, source: DataSource) -> ImageTable:
+    """One that the user gave. For new images, its paths may also start from where those of the training data do."""
+    params, problems, found = source.params, list[UserError](), list[ImageTable]()
+    for folder in [params.folder] if source.training else dict.fromkeys((None, params.folder)):
+        lookup = Lookup(path.parent, folder, source.within, params.ignored)
+        try:
+            table = read_table(path, params, source.training, lookup.leads_somewhere)
+            named = split_name(path.stem)
+            found.append(replace(ImageTable.of(table, lookup, named.split if named else None), split=None))
+        except UserError as problem:
+            problems.append(problem)
+    if not found:
+        raise problems[-1]
+    return max(found, key=lambda each: len(each.labels))
+
+
+def _splits_beside(table: ImageTable, listing: Listing) -> Iterator[str]:
+    """Notes on splits that the user has, and that one table cannot show."""
+    if any(image.split for image in listing.files):
+        return
+    others = [p for p in children(table.path.parent, strict=False) if p.suffix == table.path.suffix]
+    tops = {image.path.partition("/")[0] for image in listing.files}
+    if table.path.stem in of_one_data_set([path.stem for path in others], {}) or of_one_data_set(tops, {}):
+        yield f"Splits are made afresh. To keep those beside {table.name}, give its folder."
 
 
 class TableReader(Reader):
     def accepts(self, source: DataSource) -> bool:
-        return is_table(source.root) and source.root.exists()
+        return is_list_or_table(source.root) and source.root.exists()
 
     def read(self, source: DataSource) -> Listing:
-        return list_table(read_table(source.root, source.params, source.training), source)
+        table = open_table(source.root, source)
+        if "label" not in table.table.roles and (
+            question := label_question(table.table, source.params, source.training)
+        ):
+            raise question
+        if not source.training:
+            return any_rows([table])
+        listing = list_rows([table], source)
+        listing.notes += _splits_beside(table, listing)
+        return listing
