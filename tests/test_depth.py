@@ -162,3 +162,5 @@ def test_naming_a_skipped_dicom_makes_no_new_data_version(tmp_path):
     earlier = json_bytes(dataset).replace(b"it is a DICOM file", b"not an image in a supported format")
     write(snapshot.manifest, earlier)
     assert json_bytes(with_recorded_reasons(dataset, snapshot)) == earlier
+    draw(tmp_path / "data", "moss/new.png")
+    assert "DICOM" in with_recorded_reasons(taken_in(tmp_path)[0], snapshot).skipped[0].reason

@@ -51,7 +51,7 @@ def test_it_shows_what_a_run_would_use_and_writes_nothing_else(tmp_path):
     assert contents(tmp_path) == before | {str(page.relative_to(tmp_path)): page.read_bytes()}
     assert not pictures_on(answer("inspect", "data", "--no-photos")["report"])
     text = CliRunner().invoke(main, ["inspect", "data"]).stdout
-    assert "  fern     5  4 train, 1 test\n" in text and "val will be carved from train" in text
+    assert "  5  fern (4 train, 1 test)\n" in text and "val will be carved from train" in text
 
 
 def test_it_refuses_what_a_run_would(tmp_path):

@@ -442,6 +442,11 @@ def test_a_table_that_cannot_be_read_is_passed_over_only_if_it_is_not_needed(tmp
         ("t.csv", rows("image,moss,fern,reed,site", "{n},{label},0.0,a", EIGHT, ["1.0,0.0", "0.0,1.0"]), PLAIN),
         ("t.csv", rows("path,label", "{n},{label}", range(1, 13), ["0", "1", "0.0", "1.00"]), "0 6, 1 6"),
         ("t.csv", rows("path,label", "{n},{label}", EIGHT, ["0.0", "1.0"]), "0.0 4, 1.0 4"),
+        (
+            "t.csv",
+            rows("path,moss,fern", "{n},{label}", EIGHT, ["1.0e+00,0", "0,1"]) + "Total,4,4",
+            f"{PLAIN}; 1 left out",
+        ),
         ("t.csv", rows("path,label", "{n},{label}", EIGHT, ["7", "007"]), "007 4, 7 4"),
         ("t.csv", rows("path,label", "{n},{label}", range(1, 13), ["0", "1", "-1"]), "0 4, 1 4; 4 left out"),
         ("t.csv", rows("path,label", "{n},{label}", range(1, 13), ["0", "1", "-1.0", "nan"]), "0 3, 1 3; 6 left out"),
@@ -464,7 +469,7 @@ def test_a_table_that_cannot_be_read_is_passed_over_only_if_it_is_not_needed(tmp
         ),
         ("t.jsonl", rows("", '{"file_name": "{n}.png", "label": {label}}', EIGHT, "01"), "0 4, 1 4"),
     ],
-    ids=range(20),
+    ids=range(21),
 )
 def test_a_table_that_is_given(name, text, expected, tmp_path):
     assert summary(inspected(draw(tmp_path / "data", "my pics/{1..12}.png", {name: text}) / name)) == expected

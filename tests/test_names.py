@@ -36,6 +36,7 @@ def named(tmp_path):
         (FROM_0, "n.txt", "# ours\nclasses\n\nmoss\ntree fern\nreed".encode("utf-16")),
         (FROM_0, "n.txt", "[\n'moss',\n'tree fern',\n'reed']"),
         (FROM_0, "n.csv", "name\nmoss\ntree fern\nreed"),
+        (FROM_0, "n.csv", "Our plants\n2026\nname\nmoss\ntree fern\nreed"),
         (["000", "001", "002"], "n.txt", "moss\ntree fern\nreed"),
         (["0.0", "1.0", "2.0"], "n.csv", "0,moss\n1,tree fern\n2,reed"),
         (FROM_1, "n.txt", "001 moss\n002 tree fern\n003 reed"),
@@ -56,7 +57,7 @@ def named(tmp_path):
         (NAMES, "n.txt", "moss\ntree fern\nreed"),
         (["-1", "0", "1"], "n.csv", "-1,moss\n0,tree fern\n1,reed"),
     ],
-    ids=range(23),
+    ids=range(24),
 )
 def test_the_usual_forms(named, labels, name, text):
     assert named(labels, name, text) == NAMES

@@ -44,7 +44,7 @@ def same_numbers(labels: Collection[str]) -> dict[str, str]:
     """From 1.0 to 1, where both are among the labels. Zeros in front still tell labels apart."""
     alike = defaultdict(list)
     for label in labels:
-        if number := re.fullmatch(r"(-?\d+)(?:[.,]0+)?", label):
+        if number := re.fullmatch(r"(-?\d+)(?:\.0+|,00?)?", label):
             alike[number[1]].append(label)
     return {label: plain for plain, some in alike.items() if len(some) > 1 for label in some}
 

@@ -6,6 +6,7 @@ import unicodedata
 from collections import Counter
 from collections.abc import Callable, Collection, Mapping
 from dataclasses import dataclass, replace
+from decimal import Decimal
 from functools import cached_property
 from pathlib import Path
 from typing import NamedTuple
@@ -19,6 +20,7 @@ SPLITS = ("train", "val", "test")
 SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing": "test"} | dict.fromkeys(
     ("val", "valid", "validation"), "val"
 )
+_NUMBER = re.compile(r"-?[0-9]{1,30}(,0{1,2}|(\.[0-9]{1,30})?([eE]\+[0-9]{2})?)")
 
 
 @dataclass(frozen=True)
@@ -168,9 +170,11 @@ class Listing:
 
 
 def whole_number(label: str) -> int | None:
-    """Of 7, 007 and 7.0."""
-    found = re.fullmatch(r"(-?[0-9]{1,30})(?:[.,]0+)?", label)
-    return int(found[1]) if found else None
+    """Of 7, 007 and 7.0, and of 7.00e+00 as NumPy writes it."""
+    if not _NUMBER.fullmatch(label := label.replace("\N{MINUS SIGN}", "-")):
+        return None
+    number = Decimal(label.replace(",", "."))
+    return int(number) if number == int(number) else None
 
 
 def matcher(names: Collection[str]) -> Callable[[str], str | None]:

@@ -15,6 +15,7 @@ from cbmflow.errors import UserError
 _FORMAT = 'Write a label and its name on each line, as in "n01440764,tench".'
 _COLUMNS = ("label", "id", "code", "class", "classid", "folder", "index", "wnid"), ("name", "classname", "labelname")
 _HEADERS = {"name", "names", "class", "classes", "classname", "classnames", "label", "labels", "category", "categories"}
+_ABOVE_A_HEADER = 5
 _LABEL_FIRST = re.compile(r"([^\s,;:=]+?)[.)]?[\s,;:=]+(?:-\s+)?(.+)")
 _NUMBER_LAST = re.compile(r"(.+?)[\s,;:=]+(-?\d+)")
 
@@ -49,8 +50,11 @@ def _reading(path: Path, pairs: Pairs) -> Reading:
 
 
 def _in_order(names: list[str]) -> Pairs:
-    has_header = names and key(names[0]) in _HEADERS
-    return [(None, name) for name in (names[1:] if has_header else names)]
+    """Without a header and what stands above it. Row numbers alone are no names."""
+    above = names[:_ABOVE_A_HEADER]
+    names = names[next((at + 1 for at, name in enumerate(above) if key(name) in _HEADERS), 0) :]
+    is_counting = any(names == [str(start + place) for place in range(len(names))] for start in (0, 1))
+    return [] if is_counting else [(None, name) for name in names]
 
 
 def _are_codes(texts: Sequence[str], among: int) -> bool:
@@ -138,7 +142,7 @@ def _from_json(path: Path) -> Iterator[Pairs]:
         yield entries
         if isinstance(document, dict) and _are_numbers(values):
             yield [(number, name) for name, number in entries]
-    elif values and isinstance(document, dict) and all(type(value) is int for value in values):
+    elif values and isinstance(document, dict) and all(whole_number(str(value)) is not None for value in values):
         yield [(str(number), name) for name, number in entries]
     elif values and all(isinstance(pair, list) and len(pair) == 2 and isinstance(pair[1], str) for pair in values):
         yield [(str(code), name) for code, name in values]

@@ -8,6 +8,8 @@ from cbmflow.data.listing import matcher, whole_number
 from cbmflow.errors import Remedy, UnclearData
 from cbmflow.prose import quoted
 
+_TITLE_LINES = 5
+
 
 @dataclass(frozen=True)
 class Reading:
@@ -78,7 +80,7 @@ class ClassNames(Mapping[str, str]):
     def _check_count(self, reading: Reading, labels: Collection[str], unused: list[str]) -> None:
         """A spare name may be a title or a background class, and then every name is shifted."""
         first = _least_number(labels)
-        if first == 1 or (first == 0 and len(unused) <= 2 and unused[0] == str(len(labels))):
+        if first == 1 or (first == 0 and len(unused) <= _TITLE_LINES and unused[0] == str(len(labels))):
             raise UnclearData(
                 f"{self._origin} has {len(reading.names)} names for {len(labels)} labels, so each may be off by one. "
                 f"Counted from 0, these go unused: {quoted([reading.names[key] for key in unused])}. Remove any title.",

@@ -14,7 +14,7 @@ from cbmflow.report.thumbnails import thumbnail
 
 _SIDE = 160
 _PICTURES, _LEAST_A_CLASS, _MOST_A_CLASS = 48, 2, 6
-_PATHS_ON_THE_PAGE, _CLASSES_IN_TEXT, _REASONS_IN_TEXT, _NAME_WIDTH = 50, 40, 10, 48
+_PATHS_ON_THE_PAGE, _CLASSES_IN_TEXT, _REASONS_IN_TEXT = 50, 40, 10
 
 
 def _by_reason(skipped: Sequence[Mapping[str, str]]) -> dict[str, list[str]]:
@@ -72,10 +72,10 @@ def class_lines(counts: Mapping[str, int], splits: Mapping[str, Mapping[str, int
     """Each class with its count, and with its count in each of the `splits`."""
     yield f"{counted(sum(counts.values()), 'image', 'images')} in {len(counts):,} classes:"
     shown = list(counts)[:_CLASSES_IN_TEXT]
-    width, digits = min(max(map(len, shown)), _NAME_WIDTH), len(f"{max(counts.values()):,}")
+    digits = len(f"{max(counts.values()):,}")
     for label in shown:
         parts = ", ".join(f"{count:,} {split}" for split, count in (splits or {}).get(label, {}).items())
-        yield f"  {label:<{width}}  {counts[label]:>{digits},}  {parts}".rstrip()
+        yield f"  {counts[label]:>{digits},}  {label}" + (f" ({parts})" if parts else "")
     if len(counts) > len(shown):
         yield f"  and {len(counts) - len(shown):,} more"
 

@@ -3,14 +3,13 @@
 A field that a later format adds needs nothing here: its default in the file's class says what its absence means.
 """
 
-from contextlib import suppress
 from typing import Any
 
 from cbmflow import files
 from cbmflow.data.dataset import Dataset
 from cbmflow.data.decode import has_thumbnail, was_misread
 from cbmflow.data.snapshot import Snapshot
-from cbmflow.data.unsupported import UNKNOWN_FORMAT, conversion_for
+from cbmflow.data.unsupported import UNKNOWN_FORMAT
 from cbmflow.params import parse, render
 from cbmflow.stores import dvc
 from cbmflow.stores.duckdb import Database
@@ -28,18 +27,21 @@ def forget_misread_images(database: Database, snapshot: Snapshot) -> None:
 
 
 def with_recorded_reasons(dataset: Dataset, snapshot: Snapshot) -> Dataset:
-    """A skipped DICOM or TIFF was once not named as such. Other words alone must not make another data version."""
-    if not any(conversion_for(file.reason) for file in dataset.skipped):
+    """Other words for why the same files are skipped must not make another data version.
+
+    A DICOM or a TIFF was once not named as such, and an unlabelled test/images was once a class that train lacks.
+    """
+    try:
+        recorded = Dataset.model_validate_json(snapshot.manifest.read_bytes()) if dataset.skipped else dataset
+    except (FileNotFoundError, ValueError):
         return dataset
-    skipped = [
-        file.model_copy(update={"reason": UNKNOWN_FORMAT}) if conversion_for(file.reason) else file
-        for file in dataset.skipped
-    ]
-    as_before = dataset.model_copy(update={"skipped": skipped})
-    with suppress(FileNotFoundError):
-        if files.json_bytes(as_before) == snapshot.manifest.read_bytes():
-            return as_before
-    return dataset
+    if dataset.model_copy(update={"skipped": recorded.skipped, "untaught": recorded.untaught}) != recorded:
+        return dataset
+    is_reworded = len(recorded.skipped) == len(dataset.skipped) and all(
+        old == new or (old.path == new.path and old.reason.startswith((UNKNOWN_FORMAT, "its class, ")))
+        for old, new in zip(recorded.skipped, dataset.skipped, strict=True)
+    )
+    return recorded if is_reworded else dataset
 
 
 _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {

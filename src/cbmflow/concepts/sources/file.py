@@ -77,7 +77,7 @@ def _entries(path: Path, rows: Iterable[tuple[int, str]]) -> list[Line]:
     passed_over = headings(lines[start:])
     if guessed := [line.text for line in lines if line in passed_over and not line.text.endswith(":")]:
         log.warning(
-            "In %s, taking %s for a title or heading. To make one a concept, write it in lower case.",
+            "In %s, taking %s for a title or heading. If that is wrong, give the concepts as a JSON list.",
             path.name,
             quoted(guessed),
         )

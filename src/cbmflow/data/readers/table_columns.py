@@ -1,11 +1,13 @@
 """Which column of a table of images is which."""
 
 import re
+from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
 from pathlib import Path
 
 from cbmflow import limits
+from cbmflow.data.listing import whole_number
 from cbmflow.data.readers.table_splits import split_column
 from cbmflow.data.readers.text_lists import NAMES_AN_IMAGE, read_list
 from cbmflow.data.sheets import TEXT_LISTS, Row, Sheet, key, read_sheet, tidied, under
@@ -29,6 +31,7 @@ LIKELY_LABELS = ("y", "dx", "diagnosis", "choice", "groundtruth", "gt")
 _POSSIBLE_LABELS = (*LIKELY_LABELS, "species", "breed", "tags", "type", "level", "grade")
 """These only come first among the columns that the user is asked about."""
 _FLAGS = {"1": True, "true": True, "0": False, "false": False, "": False}
+_MOST_FLAGS = 0.8
 _ROWS_TRIED, _OFFERED = 20, 3
 
 IsImage = Callable[[str], bool]
@@ -150,11 +153,11 @@ def _image_column(path: Path, sheet: Sheet, named: list[int], params: DataParams
         return named[0]
     tried = [cells for _, cells in sheet.rows[:: max(1, len(sheet.rows) // _ROWS_TRIED)]]
 
-    def fit(at: int) -> tuple[bool, bool, bool]:
+    def fit(at: int) -> tuple[bool, bool, bool, int]:
         """Numbers may only happen to be the names of files."""
         found = [cells[at] for cells in tried if is_image(cells[at])]
         is_whole, is_text = any(map(NAMES_AN_IMAGE.search, found)), not all(map(str.isdecimal, found))
-        return len(set(found)) > len(tried) / 2, is_whole, is_text
+        return len(found) > len(tried) / 2 and len(set(found)) > len(found) / 3, is_whole, is_text, len(set(found))
 
     fits = {at: fit(at) for at in named or [at for at, name in enumerate(sheet.header) if name]}
     best = [at for at in fits if fits[at][0] and fits[at] == max(fits.values())]
@@ -178,12 +181,15 @@ def _no_single_column(path: Path, header: list[str], role: str, places: list[int
 
 
 def _flag(cell: str) -> bool | None:
-    return _FLAGS.get(re.sub(r"[.,]0+$", "", cell.lower()))
+    number = whole_number(cell)
+    return _FLAGS.get(cell.lower() if number is None else str(number))
 
 
 def _flag_columns(table: Table) -> list[int]:
     def is_flags(at: int) -> bool:
-        return all(_flag(cells[at]) is not None for _, cells in table.rows) and any(c[at] for _, c in table.rows)
+        """A slip or a row of totals must not make a class vanish."""
+        values = Counter(cells[at] for _, cells in table.rows if cells[at])
+        return sum(count for value, count in values.items() if _flag(value) is not None) > _MOST_FLAGS * values.total()
 
     return sorted(filter(is_flags, set(table.further().values()) - set(table.roles.values())))
 
