@@ -2,11 +2,19 @@ seed: 0
 runner: local
 data:
   path:
+  inside:
+  classes_from: auto
+  ignore:
+  literal: false
   folder:
   image:
   label:
   group:
+  split:
+  split_names:
   names:
+  names_start:
+  bit_depth:
   max_skipped: 0.2
   val: 0.15
   test: 0.15

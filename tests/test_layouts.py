@@ -76,11 +76,16 @@ FOLDERS = {
     "a teaser": ([f"images/{FOUR}", "docs/teaser.png"], f"{PLAIN}; 1 left out"),
     "unlabelled": ([FOUR, "{no_label,Unlabeled Images}/{1..4}.png"], f"{PLAIN}; 8 left out"),
     "unlabelled beside train": ([f"train/{FOUR}", "unlabeled/{1..3}.png"], f"{PLAIN}; train 8; 3 left out"),
-    "an unrelated table": ([f"photos/{FOUR}", {"credits.csv": NOT_UTF_8, "a.xlsx": "x", "b.jsonl": "{"}], PLAIN),
+    "labelled and unlabelled": ([f"labeled/{FOUR}", "unlabeled/{1..3}.png"], f"{PLAIN}; 3 left out"),
+    "an unrelated table": (
+        [f"photos/{FOUR}", {"credits.csv": NOT_UTF_8, "a.csv": NOT_UTF_8, "a.xlsx": "x", "b.jsonl": "{"}],
+        PLAIN,
+    ),
     # Masks
     "masks in each class": (["{moss,fern}/images/{1..4}.png", {"{moss,fern}/masks/{1..4}.png": mask}], None),
     "masks below the photos": ([FOUR, {"{moss,fern}/GT/{1..4}.png": mask}], None),
     "masks with a suffix": ([FOUR, {"{moss,fern}/{1..4}_mask.png": mask}], None),
+    "BUSI": (["{moss,fern}/scan ({1..4}).png", {"{moss,fern}/scan ({1..4})_mask_1.png": mask}], None),
     "masks as JPEG": ([FOUR, {"{moss,fern}/{1..4}_Segmentation.jpg": mask}], None),
     "masks with a prefix": (["{moss,fern}/img_{1..4}.jpg", {"{moss,fern}/mask_{1..4}.png": mask}], None),
     "masks by another word": ([FOUR, {"{moss,fern}/{1..4}_lesion.bmp": mask}], None),
@@ -98,6 +103,7 @@ FOLDERS = {
     "dev as a class": (["{dev,ops}/{2023,2024}/{1..2}.png"], "dev 4, ops 4"),
     "a test tube and a toy train": (["{test tube,toy train}/{1..3}.png"], "test tube 3, toy train 3"),
     "those with folders": (["{beaker,test tube,toy train}/{new,old}/{1..2}.png"], "beaker 4, test tube 4, toy train 4"),
+    "dev beside train": (["{bus,dev,train}/{1..3}.png"], "bus 3, dev 3, train 3"),
     "valid and invalid": (["{invalid,valid}/{1..3}.png"], "invalid 3, valid 3"),
     "unknown": (["{moss,unknown}/{1..3}.png"], "moss 3, unknown 3"),
     "minus one and one": (["{-1,1}/{1..3}.png"], "-1 3, 1 3"),
@@ -297,6 +303,12 @@ TABLES = {
         [FOUR, {"t.csv": rows("path,wet,dry", "moss/{n}.png,1,0", range(1, 5)) + "fern/1.png,0,1\nfern/2.png,1,0"}],
         PLAIN,
     ),
+    "a licence": ([FOUR, {"LICENSE.txt": in_folders("CC-BY", "{label}/{n}.png by person {n}")}], PLAIN),
+    "boxes": ([FOUR, {"boxes.txt": in_folders("", "{label}/{n}.png {n} 3 4 5")}], PLAIN),
+    "counts of numbered classes": (
+        ["{0,1}/{0..3}.png", {"a.csv": "class,count\n0,4\n1,4", "b.csv": "id,label\n0,a\n1,b"}],
+        "0 4, 1 4",
+    ),
     "credits": ([FOUR, {"credits.csv": in_folders("file,author", "{label}/{n}.png,person {n}")}], PLAIN),
 }
 
@@ -320,6 +332,13 @@ UNCLEAR = {
         f"{SPLIT}; 12 left out",
     ),
     "a split by an unknown name": ([f"train/{FOUR}", f"extra/{TWO}"], "mixes split folders", SPLIT),
+    "train by an unknown name": ([f"learn/{FOUR}", f"eval/{TWO}"], "mixes split folders", SPLIT),
+    "numbered parts": ([f"00/{FOUR}", f"01/{TWO}"], "same folders", "fern 6, moss 6"),
+    "thumbnails": (
+        ["moss/{1..4}.png", "fern/{5..8}.png", "thumbs/{1..8}.png"],
+        "a copy of them",
+        f"{PLAIN}; 8 left out",
+    ),
     "augmented copies": (
         [f"{{train,train_augmented}}/{FOUR}", f"{{val,test}}/{TWO}"],
         "mixes split folders",
@@ -418,6 +437,11 @@ def test_what_is_guessed_is_said_and_can_be_overruled(tmp_path):
     assert notes == ["Your test split has no image of 'fern', which will be trained, but untested."]
 
 
+def test_a_lone_class_with_folders_in_it_is_no_wrapper(tmp_path):
+    message, (then,) = refused(draw(tmp_path / "data", "all/{1..9}.png", f"all/{FOUR}"))
+    assert "one class, 'all'" in message and summary(then) == f"{PLAIN}; 9 left out"
+
+
 def test_a_table_that_cannot_be_read_is_passed_over_only_if_it_is_not_needed(tmp_path):
     data = draw(tmp_path / "data", "images/{1..8}.png", {"train.csv": LABELS, "notes.csv": NOT_UTF_8})
     assert "passed over: notes.csv is not UTF-8" in " ".join(inspected(data)["notes"])
@@ -479,6 +503,7 @@ def test_a_table_that_is_given(name, text, expected, tmp_path):
     "labels",
     [
         ["moss", "fern", "moss|fern"],
+        ["moss|fern", "moss|reed"],
         ["moss", "fern", "moss; reed"],
         ["moss", "fern", '"moss, fern"'],
         ["moss", "fern", "moss fern"],

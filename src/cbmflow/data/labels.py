@@ -60,15 +60,16 @@ def unlisted(cell: str) -> str:
 def with_several(labels: Collection[str]) -> list[str]:
     """Those that join several labels. A comma or a space is often part of one name, so that takes more to show."""
     alone = set(labels)
-    found = [label for label in labels if "|" in label.strip("|") or (_LIST.fullmatch(label) and "," in label)]
+    found = [label for label in labels if _LIST.fullmatch(label) and "," in label]
 
     def cut(marks: str) -> dict[str, list[str]]:
         parts = {label: [part for part in map(str.strip, re.split(marks, label)) if part] for label in labels}
         return {label: some for label, some in parts.items() if len(some) > 1}
 
-    found += [label for label, parts in cut(";").items() if alone.intersection(parts)]
-    joined = cut("[;,+&/]")
+    joined = cut("[|;,+&/]")
     uses = Counter(part for parts in joined.values() for part in set(parts))
+    found += [label for label, parts in cut("[|;]").items() if alone.intersection(parts)]
+    found += [label for label, parts in cut("[|]").items() if any(uses[part] > 1 for part in parts)]
     orders = Counter(frozenset(parts) for parts in {tuple(parts) for parts in joined.values()})
     for label, parts in joined.items():
         known = all(part in alone or uses[part] > 1 for part in parts)

@@ -111,6 +111,15 @@ def says_unlabelled(name: str) -> bool:
     return bool(_UNLABELLED.fullmatch("".join(_telling(name))))
 
 
+def says_paperwork(name: str) -> bool:
+    """Such a file may name every image, and labels none."""
+    return bool(re.search("licen[cs]e|credit|attribution|readme|copyright|checksum|md5|sha[0-9]", name.lower()))
+
+
+def says_labels(name: str) -> bool:
+    return bool(split_name(name) or re.search(r"label|class|annotation|truth|list|\bgt\b", " ".join(words(name))))
+
+
 def says_predictions(name: str) -> bool:
     """Images that await an answer, or a table of answers."""
     return not _TO_PREDICT.isdisjoint(words(name)) or "submission" in name.lower()

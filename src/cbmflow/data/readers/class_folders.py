@@ -67,9 +67,7 @@ class _Search:
     def _unwrapped(self, folder: Folder) -> tuple[Folder, list[Folder]]:
         """Paths start below the wrappers, so that data is the same version with and without them."""
         folders = self._candidates(folder)
-        if len(folders) == 1 and folders[0].pictured and folders[0].name.lower() not in SPLIT_NAMES:
-            if folders[0].core is folders[0] and len(folders[0].pictured) == 1:
-                return folder, folders  # a class, with some of its images in a folder
+        if len(folders) == 1 and folders[0].holds_folders and folders[0].name.lower() not in SPLIT_NAMES:
             return self._unwrapped(folders[0])
         return folder, folders
 
@@ -119,7 +117,7 @@ class _Search:
             return together | {f.name: named[f.name] for f in deep if named[f.name] not in together.values()}
         if len(deep) == len(folders) > 1 and "train" in named.values() and repeats.shared_folders(deep):
             return named
-        if len(together) > len(folders) / 2:
+        if len(together) == len(folders) > 0 or len(together.keys() - {"dev"}) > len(folders) / 2:
             raise self._no_classes(f"{parent.path} has the splits {quoted(list(together))}, but no class folders.")
         self._notes += [f"'{name}' is taken as a class, not a split." for name in names if name.lower() == "test"]
         return {}
@@ -155,7 +153,7 @@ class _Search:
     def _mixed(self, parent: Folder, splits: dict[str, str], others: list[Folder]) -> UnclearData:
         remedies = [self._leaving_out(others)]
         if "train" not in splits.values() and len(others) == 1 and others[0].inner:
-            remedies = [self._as_split(others, "train")]
+            remedies = [self._as_split(others, "train"), Remedy("they are all classes", _AS_WRITTEN)]
         elif all(self._taught() & folder.inner.keys() for folder in others):
             lacking = next((split for split in ("test", "val") if split not in splits.values()), "train")
             remedies.insert(0 if lacking != "train" else 1, self._as_split(others, lacking))
@@ -182,8 +180,9 @@ class _Search:
         """Those to look for classes in, or None if the folders are the classes."""
         if split in ("val", "test"):
             return self._holders_of_known_classes(folders)
-        if len(folders) == 1 and len(folders[0].inner) > 1:
-            return folders
+        labelled = [folder for folder in folders if self._params.literal or not vocabulary.says_unlabelled(folder.name)]
+        if len(labelled) == 1 and labelled[0].holds_folders and len(labelled[0].inner) > 1:
+            return labelled
         if len(folders) < 2:
             return None
         if self._goes_deeper:
@@ -201,6 +200,13 @@ class _Search:
         if shared := repeats.shared_folders(folders):
             self._check_alike(parent, folders, shared, split)
             return None
+        if gathering := repeats.gathering(folders):
+            raise UnclearData(
+                f"The files in {gathering.path} are named after those in the folders beside it, so it looks like a "
+                "copy of them, not like a class.",
+                self._leaving_out([gathering]),
+                Remedy(f"'{gathering.name}' is a class", _AS_WRITTEN),
+            )
         return self._container(parent, folders)
 
     def _holders_of_known_classes(self, folders: list[Folder]) -> list[Folder] | None:
@@ -222,6 +228,11 @@ class _Search:
             return bool(has_splits) or (vocabulary.is_generic(folder.name) and len(folder.inner) > 1)
 
         if not (found := list(filter(is_container, folders))):
+            deep = [folder for folder in folders if folder.holds_folders and len(folder.inner) > 1]
+            if len(deep) == 1 and len(folders) == 2:
+                self._notes.append(
+                    f"'{deep[0].name}' is taken as one class. If it holds the classes, give that folder."
+                )
             return None
         others = [folder for folder in folders if folder is not found[0]]
         if all(len(f.all_files) < len(SPLITS) or vocabulary.says_unlabelled(f.name) for f in others):
@@ -236,12 +247,20 @@ class _Search:
 
     def _check_alike(self, parent: Folder, folders: list[Folder], shared: list[str], split: str | None) -> None:
         """Each holds the same folders. Those may be the classes, or kinds of image that every class has."""
+        renditions = repeats.are_renditions(folders, shared)
         if vocabulary.of_one_data_set(shared, self._params.own_splits):
             if all(len(folder.inner[name].inner) < 2 for folder in folders for name in shared):
                 return
-        elif vocabulary.are_parts(shared) or all(map(vocabulary.is_rendition, shared)):
+        elif vocabulary.are_parts(shared) or (all(map(str.isdecimal, shared)) and not renditions):
             return
-        elif not repeats.are_renditions(folders, shared):
+        elif all(map(vocabulary.is_rendition, shared)):
+            self._notes.append(
+                f"Every class has the folders {quoted(shared)}. If those hold the same photos, name all but one in "
+                "data.ignore."
+            )
+            return
+        elif not renditions:
+            self._check_names_of_classes(parent, folders, shared)
             self._notes.append(
                 f"Every class has the folders {quoted(shared)}. If those are the classes, use --set "
                 "data.classes_from=subfolders."
@@ -261,6 +280,18 @@ class _Search:
             Remedy("they hold different photos, to be pooled", {"classes_from": "subfolders"}),
             Remedy("they are the classes", _AS_WRITTEN),
         )
+
+    def _check_names_of_classes(self, parent: Folder, folders: list[Folder], shared: list[str]) -> None:
+        """Of folders that each hold the same ones, those named as splits or numbers are unlikely to be classes."""
+        splits = vocabulary.splits_of([f.name for f in folders if vocabulary.is_split_word(f.name)], {})
+        if splits and len(folders) == 2 and (others := [folder for folder in folders if folder.name not in splits]):
+            raise self._mixed(parent, splits, others)
+        if all(folder.name.isdecimal() for folder in folders):
+            raise UnclearData(
+                f"In {parent.path}, each of {_names(folders)} holds the same folders, {quoted(shared)}.",
+                Remedy(f"the classes are {quoted(shared)}", {"classes_from": "subfolders"}),
+                Remedy(f"the classes are {_names(folders)}", _AS_WRITTEN),
+            )
 
     def _leaving_out(self, folders: Sequence[Folder]) -> Remedy:
         names = filter(None, (self._params.ignore, *(folder.name for folder in folders)))
@@ -283,7 +314,10 @@ class _Search:
             raise self._no_classes(f"Found no class folders with images in {top.path}.", len(listing.classes) > 1)
         if len(listing.classes) == 1:
             cause = f"Found one class, '{listing.classes[0]}', in {top.path}; a classifier needs at least two."
-            raise self._no_classes(cause, len({folder.name for folder, _ in self._classes}) > 1)
+            only = self._classes[0][0]
+            if len(self._classes) == 1 and len(only.inner) > 1:
+                raise UnclearData(cause, Remedy(f"the folders in '{only.name}' are the classes", data=only.path))
+            raise self._no_classes(cause, len(self._taught()) > 1)
 
 
 def _is_surely_a_split(name: str) -> bool:

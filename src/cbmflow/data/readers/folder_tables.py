@@ -15,6 +15,7 @@ from cbmflow.data.readers.table_rows import ImageTable
 from cbmflow.data.readers.table_search import TableSearch, is_one_to_one
 from cbmflow.data.readers.tree import Folder, is_image_name
 from cbmflow.data.sheets import TEXT_LISTS, is_table, key
+from cbmflow.data.vocabulary import says_labels
 from cbmflow.errors import Remedy, UnclearData, UserError
 
 _BY_FOLDERS = Remedy("the folders are the classes", {"classes_from": "folders"})
@@ -121,9 +122,10 @@ def _beside_class_folders(tree: Folder, source: DataSource, search: TableSearch,
 
 
 def _may_overrule_folders(table: Table) -> bool:
-    """Not a model's answers, nor flags that may be of anything, nor a list whose numbers may be no file names."""
-    is_numbers = table.path.suffix.lower() in TEXT_LISTS and all(map(str.isdecimal, table.column("image")))
-    return not (table.one_hot or is_numbers or _holds_predictions(table))
+    """Not a model's answers, nor flags, which may be of anything. So may a list, unless its name says otherwise."""
+    if table.path.suffix.lower() in TEXT_LISTS:
+        return says_labels(table.path.stem) and not all(map(str.isdecimal, table.column("image")))
+    return not (table.one_hot or _holds_predictions(table))
 
 
 def _holds_predictions(table: Table) -> bool:

@@ -51,7 +51,7 @@ def _names(root: Path, files: Iterable[Path]) -> list[_Name]:
     names = []
     for file in filter(is_image_name, files):
         place, folder_words = of_folders(file.parts[len(root.parts) : -1])
-        stem, word = file.stem.lower(), ""
+        stem, word = file.stem.lower().rstrip(")]"), ""
         if affix := _AFFIX.search(stem):
             stem, word = stem[: affix.start()] + stem[affix.end() :], affix[1] or affix[2]
         names.append(_Name(place, stem, folder_words, word if word in _MASK_WORDS else "", file))

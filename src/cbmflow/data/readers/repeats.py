@@ -1,5 +1,6 @@
 """Folders that repeat others: a copy of the data inside itself, and renditions of the same photos."""
 
+from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from cbmflow.data.readers.tree import Folder
 from cbmflow.data.vocabulary import is_rendition
 
 _FOLDERS_TRIED, _PAIRS_TRIED = 4, 3
+_MOST = 0.9
 _SIDE, _SAME_PICTURE = 16, 0.98
 
 
@@ -35,6 +37,21 @@ def is_copy(folder: Folder, parent: Folder) -> bool:
     start = folder.core.path
     pictures = (file for inner in folder.inner.values() for file in inner.all_files)
     return all(size(file) == size(parent.path / file.relative_to(start)) for file in pictures)
+
+
+def gathering(folders: Sequence[Folder]) -> Folder | None:
+    """One such as thumbnails/ or all/, whose files are named after those of several others."""
+    if len(folders) < 3:
+        return None
+    largest = max(folders, key=lambda folder: len(folder.all_files))
+    owners = defaultdict(set)
+    for folder in folders:
+        for file in folder.all_files if folder is not largest else ():
+            owners[file.stem].add(folder)
+    repeated = [owners[file.stem] for file in largest.all_files if len(owners.get(file.stem, ())) == 1]
+    is_numbered_alike = any(len(some) > 1 for some in owners.values())
+    is_gathered = len(repeated) > _MOST * len(largest.all_files) and len(set().union(*repeated)) > 1
+    return largest if is_gathered and not is_numbered_alike else None
 
 
 def shared_folders(folders: Sequence[Folder]) -> list[str]:

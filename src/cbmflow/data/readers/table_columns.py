@@ -159,12 +159,16 @@ def _image_column(path: Path, sheet: Sheet, named: list[int], params: DataParams
         is_whole, is_text = any(map(NAMES_AN_IMAGE.search, found)), not all(map(str.isdecimal, found))
         return len(found) > len(tried) / 2 and len(set(found)) > len(found) / 3, is_whole, is_text, len(set(found))
 
-    fits = {at: fit(at) for at in named or [at for at, name in enumerate(sheet.header) if name]}
+    fits = {at: fit(at) for at in named or [at for at, name in enumerate(sheet.header) if _may_hold_images(name)]}
     best = [at for at in fits if fits[at][0] and fits[at] == max(fits.values())]
     if len(best) == 1:
         return best[0]
     problem = _no_single_column(path, sheet.header, "image", best or named, params)
     raise problem if best or named else NoTable(str(problem))
+
+
+def _may_hold_images(name: str) -> bool:
+    return bool(name) and key(name) not in _NAMES["label"]
 
 
 def _no_single_column(path: Path, header: list[str], role: str, places: list[int], params: DataParams) -> UnclearData:

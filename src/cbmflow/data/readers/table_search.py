@@ -53,7 +53,9 @@ class TableSearch:
         return {file.stem.casefold() for file in self._tree.all_files}
 
     def _may_list_images(self, file: Path) -> bool:
-        """By its start, as an unrelated table may be huge."""
+        """By its name and its start, as an unrelated table may be huge."""
+        if vocabulary.says_predictions(file.stem) or vocabulary.says_paperwork(file.stem):
+            return False
         if file.suffix.lower() in WORKBOOKS:
             return True
         start = read_text(file, limits.TABLE_BYTES)[:_START].casefold()
@@ -70,7 +72,7 @@ class TableSearch:
             lookup = Lookup(file.parent if folder else start, folder, self._source.within, params.ignored)
             lookup = lookups.setdefault(lookup.base, lookup)
             try:
-                if not vocabulary.says_predictions(file.stem) and self._may_list_images(file):
+                if self._may_list_images(file):
                     table = read_table(file, params, self._source.training, lookup.leads_somewhere)
                     if (found := self._located(table, lookup, splits.get(named.get(file, "")))).labels:
                         yield found
@@ -86,7 +88,8 @@ class TableSearch:
         try:
             return ImageTable.of(table, lookup, split)
         except UnclearData as question:
-            if "label" in table.roles and len(set(table.column("image"))) == len(table.rows):
+            is_long = len(table.rows) > len(self._stems) / 2 and len(set(table.column("label"))) < len(table.rows)
+            if is_long and "label" in table.roles and len(set(table.column("image"))) == len(table.rows):
                 self._questions.append((table, question))
             raise
 
@@ -160,12 +163,12 @@ class TableSearch:
 
 
 def _has_classes(each: ImageTable) -> bool:
-    """A list of class names may look like one of images, where both are numbered. Its labels never repeat."""
+    """A list of class names may look like one of images, where both are numbered. Its labels do not repeat."""
     labels = set(each.labels.values()) - {""}
     if not labels or len(each.labels) < len(each.files) / 2:
         return False
     is_piece = bool(each.split) or each.path.name in _HUGGING_FACE
-    return is_piece or 1 < len(labels) < len(each.labels)
+    return is_piece or 1 < len(labels) <= len(each.labels) / 2
 
 
 def _plainness(each: ImageTable) -> tuple[bool, bool, int]:

@@ -61,10 +61,14 @@ class Folder:
         return [folder for folder in self.folders.values() if folder.has_pictures]
 
     @cached_property
+    def holds_folders(self) -> bool:
+        """Whether most of its pictures lie in folders."""
+        return sum(len(folder.all_files) for folder in self.pictured) > sum(map(is_image_name, self.files))
+
+    @cached_property
     def core(self) -> "Folder":
         """Down through folders that hold just one other."""
-        is_wrapper = len(self.pictured) == 1 and len(self.pictured[0].all_files) > sum(map(is_image_name, self.files))
-        return self.pictured[0].core if is_wrapper else self
+        return self.pictured[0].core if len(self.pictured) == 1 and self.holds_folders else self
 
     @cached_property
     def inner(self) -> dict[str, "Folder"]:
