@@ -139,8 +139,9 @@ def test_other_data_keeps_its_manifest_and_its_embeddings(tmp_path):
             tiff(np.zeros((8, 8, 3), np.float32), photometric="rgb", bigtiff=True),
             r"3 band\(s\) of 32 bits",
         ),
+        ("{1..3}.tif", tiff(np.zeros((3, 8, 8), np.uint16), photometric="rgb", planarconfig="separate"), "plane"),
     ],
-    ids=range(4),
+    ids=range(5),
 )
 def test_a_refusal_names_the_kind_of_image_and_how_to_convert_it(name, data, words, tmp_path):
     with pytest.raises(UnreadableImage, match=words):

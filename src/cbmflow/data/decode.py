@@ -13,7 +13,7 @@ from PIL import ExifTags, Image, UnidentifiedImageError
 from cbmflow import limits
 from cbmflow.data import depth
 from cbmflow.data.colour import to_srgb
-from cbmflow.data.unsupported import conversion_for, why_unsupported
+from cbmflow.data.unsupported import conversion_for, why_garbled, why_unsupported
 from cbmflow.errors import UserError
 
 FORMATS = ("JPEG", "PNG", "WEBP", "TIFF", "BMP", "GIF", "AVIF", "HEIF", "PPM")
@@ -117,6 +117,8 @@ def _opened(source: ImageSource) -> Iterator[Image.Image]:
             except UnidentifiedImageError:
                 raise UnreadableImage(name, why_unsupported(file)) from None
             with image:
+                if reason := why_garbled(image):
+                    raise UnreadableImage(name, reason)
                 yield _within_limits(image, name)
     except (UnreadableImage, MemoryError):
         raise

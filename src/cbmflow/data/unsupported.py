@@ -3,7 +3,7 @@
 from contextlib import suppress
 from typing import IO
 
-from PIL import ExifTags, TiffImagePlugin
+from PIL import ExifTags, Image, TiffImagePlugin
 
 UNKNOWN_FORMAT = "not an image in a supported format"
 _DICOM, _TIFF = "it is a DICOM file", "it is a TIFF of"
@@ -32,6 +32,15 @@ def why_unsupported(file: IO[bytes]) -> str:
     return UNKNOWN_FORMAT
 
 
+def why_garbled(image: Image.Image) -> str | None:
+    """For a file that Pillow opens, and would read as if its planes had 8 bits."""
+    tags = getattr(image, "tag_v2", {})
+    bits, is_plain = tags.get(ExifTags.Base.BitsPerSample, ()), tags.get(ExifTags.Base.Compression, 1) == 1
+    if is_plain and tags.get(ExifTags.Base.PlanarConfiguration) == 2 and len(image.getbands()) > 1 and 16 in bits:
+        return f"{_TIFF} {len(image.getbands())} bands of 16 bits, each in an uncompressed plane of its own"
+    return None
+
+
 def conversion_for(reason: str) -> str | None:
-    """The advice that goes with a reason from `why_unsupported`."""
+    """The advice that goes with a reason from this module."""
     return next((advice for start, advice in _CONVERSIONS.items() if reason.startswith(start)), None)

@@ -1,32 +1,25 @@
 """Find the level of folders that holds the classes, under any splits, wrappers and storage parts."""
 
-from collections.abc import Sequence
 from pathlib import Path
 
 from cbmflow.data import vocabulary
 from cbmflow.data.labels import label_notes, non_classes
 from cbmflow.data.listing import SPLIT_NAMES, SPLITS, ListedImage, Listing, matcher, printable
+from cbmflow.data.readers import folder_questions as questions
 from cbmflow.data.readers import repeats
 from cbmflow.data.readers.base import DataSource
-from cbmflow.data.readers.file_names import classes_in_names
+from cbmflow.data.readers.folder_questions import names_of
 from cbmflow.data.readers.tree import Folder, is_image_name
 from cbmflow.data.walking import children
 from cbmflow.errors import Remedy, UnclearData
 from cbmflow.prose import quoted
 
-_LAYOUT = "Put each class's images in a folder named after the class, as in photos/daisy/1.jpg."
 _NO_CLASS = "not in a class folder"
 _COPY = "a copy of a file in the folder above"
-_AS_WRITTEN = {"literal": "true"}
-_OFFERED = 3
 
 
 def list_class_folders(tree: Folder, source: DataSource) -> Listing:
     return _Search(tree, source).listing()
-
-
-def _names(folders: Sequence[Folder]) -> str:
-    return quoted([folder.name for folder in folders])
 
 
 class _Search:
@@ -81,12 +74,7 @@ class _Search:
         copies = repeats.nested(folder.pictured)
         for inner in copies:
             if not repeats.is_copy(inner, folder):
-                raise UnclearData(
-                    f"{inner.path} holds {quoted(list(inner.inner))}, as {folder.path} does, but not the same files.",
-                    self._leaving_out([inner]),
-                    Remedy(f"only '{inner.name}' is the data", data=inner.path),
-                    Remedy(f"'{inner.name}' is a class", _AS_WRITTEN),
-                )
+                raise questions.other_data_inside(folder, inner, self._params)
             self._notes.append(f"The folder '{inner.name}' is a copy of those beside it, so it is left out.")
             self._reasons |= dict.fromkeys(inner.all_files, _COPY)
         return [inner for inner in folder.pictured if inner not in copies]
@@ -137,29 +125,15 @@ class _Search:
             return says_so or holds_out
 
         if unclear := [folder for folder in others if not is_unlabelled(folder)]:
-            raise self._mixed(parent, splits, unclear)
+            raise questions.mixed(parent, splits, unclear, self._taught(), self._params)
         if "train" not in splits.values():
-            raise UnclearData(
-                f"{parent.path} has {' and '.join(splits)} but no train folder. Add one, with a folder per class.",
-                self._as_split(in_order[:1], "train"),
-            )
+            raise questions.no_train(parent, in_order, self._params)
         labelled = {split for _, split in self._classes}
         for folder in (*others, *(folder for folder in in_order if splits[folder.name] not in labelled)):
             self._notes.append(f"The folder '{folder.name}' has no class folders, so its images are left out.")
         used = {folder.name: splits[folder.name] for folder in in_order if splits[folder.name] in labelled}
         shown = (name if name == split else f"{name} ({split})" for name, split in used.items())
         self._steps.append(f"in {', '.join(shown)}")
-
-    def _mixed(self, parent: Folder, splits: dict[str, str], others: list[Folder]) -> UnclearData:
-        remedies = [self._leaving_out(others)]
-        if "train" not in splits.values() and len(others) == 1 and others[0].inner:
-            remedies = [self._as_split(others, "train"), Remedy("they are all classes", _AS_WRITTEN)]
-        elif all(self._taught() & folder.inner.keys() for folder in others):
-            lacking = next((split for split in ("test", "val") if split not in splits.values()), "train")
-            remedies.insert(0 if lacking != "train" else 1, self._as_split(others, lacking))
-        elif len(splits) == 1:
-            remedies.insert(0, Remedy("they are all classes", _AS_WRITTEN))
-        return UnclearData(f"{parent.path} mixes split folders ({', '.join(splits)}) with {_names(others)}.", *remedies)
 
     def _read_splits_in_classes(self, folders: list[Folder]) -> bool:
         """As in moss/train and moss/test. False if the folders are not like that."""
@@ -187,26 +161,21 @@ class _Search:
             return None
         if self._goes_deeper:
             self._goes_deeper = False
-            self._steps.append(f"inside {_names(folders)}")
+            self._steps.append(f"inside {names_of(folders)}")
             return folders
         is_named = matcher(self._source.names)
         if self._params.literal or all(is_named(folder.name) for folder in folders):
             return None
         if vocabulary.are_parts([folder.name for folder in folders]):
             if not all(folder.pictured for folder in folders):
-                raise self._no_classes(f"In {parent.path}, {_names(folders)} are parts of the data, not classes.")
-            self._steps.append(f"in the parts {_names(folders)}")
+                raise self._no_classes(f"In {parent.path}, {names_of(folders)} are parts of the data, not classes.")
+            self._steps.append(f"in the parts {names_of(folders)}")
             return folders
         if shared := repeats.shared_folders(folders):
-            self._check_alike(parent, folders, shared, split)
+            self._notes += questions.check_alike(parent, folders, shared, self._params, in_a_split=bool(split))
             return None
         if gathering := repeats.gathering(folders):
-            raise UnclearData(
-                f"The files in {gathering.path} are named after those in the folders beside it, so it looks like a "
-                "copy of them, not like a class.",
-                self._leaving_out([gathering]),
-                Remedy(f"'{gathering.name}' is a class", _AS_WRITTEN),
-            )
+            raise questions.gathered_copies(gathering, self._params)
         return self._container(parent, folders)
 
     def _holders_of_known_classes(self, folders: list[Folder]) -> list[Folder] | None:
@@ -236,77 +205,14 @@ class _Search:
             return None
         others = [folder for folder in folders if folder is not found[0]]
         if all(len(f.all_files) < len(SPLITS) or vocabulary.says_unlabelled(f.name) for f in others):
-            self._notes.append(f"The classes are in '{found[0].name}', so the images in {_names(others)} are left out.")
+            self._notes.append(
+                f"The classes are in '{found[0].name}', so the images in {names_of(others)} are left out."
+            )
             return found[:1]
-        raise UnclearData(
-            f"In {parent.path}, '{found[0].name}' holds {quoted(list(found[0].inner))}, so it looks like a whole data "
-            f"set, not a class beside {_names(others)}.",
-            *(Remedy(f"'{folder.name}' is the data", data=folder.path) for folder in found[:_OFFERED]),
-            Remedy("they are all classes", _AS_WRITTEN),
-        )
-
-    def _check_alike(self, parent: Folder, folders: list[Folder], shared: list[str], split: str | None) -> None:
-        """Each holds the same folders. Those may be the classes, or kinds of image that every class has."""
-        renditions = repeats.are_renditions(folders, shared)
-        if vocabulary.of_one_data_set(shared, self._params.own_splits):
-            if all(len(folder.inner[name].inner) < 2 for folder in folders for name in shared):
-                return
-        elif vocabulary.are_parts(shared) or (all(map(str.isdecimal, shared)) and not renditions):
-            return
-        elif all(map(vocabulary.is_rendition, shared)):
-            self._notes.append(
-                f"Every class has the folders {quoted(shared)}. If those hold the same photos, name all but one in "
-                "data.ignore."
-            )
-            return
-        elif not renditions:
-            self._check_names_of_classes(parent, folders, shared)
-            self._notes.append(
-                f"Every class has the folders {quoted(shared)}. If those are the classes, use --set "
-                "data.classes_from=subfolders."
-            )
-            return
-        fullest = sorted(folders, key=lambda f: (not vocabulary.is_original(f.name), -len(f.all_files)))[:_OFFERED]
-        choices = [
-            Remedy(f"'{folder.name}' is the one to train on", data=folder.path)
-            if split is None
-            else self._leaving_out([other for other in folders if other is not folder])
-            for folder in fullest
-        ]
-        raise UnclearData(
-            f"In {parent.path}, each of {_names(folders)} holds the same folders, {quoted(shared)}. So they look like "
-            "versions of one data set, not like classes.",
-            *choices,
-            Remedy("they hold different photos, to be pooled", {"classes_from": "subfolders"}),
-            Remedy("they are the classes", _AS_WRITTEN),
-        )
-
-    def _check_names_of_classes(self, parent: Folder, folders: list[Folder], shared: list[str]) -> None:
-        """Of folders that each hold the same ones, those named as splits or numbers are unlikely to be classes."""
-        splits = vocabulary.splits_of([f.name for f in folders if vocabulary.is_split_word(f.name)], {})
-        if splits and len(folders) == 2 and (others := [folder for folder in folders if folder.name not in splits]):
-            raise self._mixed(parent, splits, others)
-        if all(folder.name.isdecimal() for folder in folders):
-            raise UnclearData(
-                f"In {parent.path}, each of {_names(folders)} holds the same folders, {quoted(shared)}.",
-                Remedy(f"the classes are {quoted(shared)}", {"classes_from": "subfolders"}),
-                Remedy(f"the classes are {_names(folders)}", _AS_WRITTEN),
-            )
-
-    def _leaving_out(self, folders: Sequence[Folder]) -> Remedy:
-        names = filter(None, (self._params.ignore, *(folder.name for folder in folders)))
-        return Remedy(f"{_names(folders)} can be left out", {"ignore": ",".join(names)})
-
-    def _as_split(self, folders: Sequence[Folder], split: str) -> Remedy:
-        pairs = filter(None, (self._params.split_names, *(f"{folder.name}:{split}" for folder in folders)))
-        return Remedy(f"{_names(folders)} can serve as the {split} split", {"split_names": ",".join(pairs)})
+        raise questions.data_set_among_classes(parent, found, others)
 
     def _no_classes(self, cause: str, may_be_classes: bool = True) -> UnclearData:
-        remedies = [Remedy("they are the classes after all", _AS_WRITTEN)] if may_be_classes else []
-        if labels := classes_in_names(self._tree, self._source):
-            by_names = Remedy(f"the classes are {quoted(labels)}", {"classes_from": "filenames"})
-            return UnclearData(f"{cause} The classes seem to be in the file names.", by_names, *remedies)
-        return UnclearData(f"{cause} {_LAYOUT}", *remedies)
+        return questions.no_classes(cause, self._tree, self._source, may_be_classes)
 
     def _check_classes(self, top: Folder, listing: Listing) -> None:
         are_splits = not self._params.literal and all(label.lower() in SPLIT_NAMES for label in listing.classes)

@@ -2,14 +2,13 @@
 
 from collections import Counter
 from collections.abc import Iterator, Sequence
-from dataclasses import replace
 from pathlib import Path
 
 from cbmflow.data.listing import SPLIT_NAMES, ListedImage, Listing, printable
 from cbmflow.data.readers.base import DataSource, Reader, left_out_by_folder
 from cbmflow.data.readers.class_folders import list_class_folders
 from cbmflow.data.readers.file_names import label_in, list_by_names
-from cbmflow.data.readers.folder_tables import list_by_tables
+from cbmflow.data.readers.folder_tables import list_labelled, list_new_by_tables
 from cbmflow.data.readers.masks import MASK, masks_among
 from cbmflow.data.readers.tree import Folder, is_image_name
 from cbmflow.data.walking import walk
@@ -100,12 +99,10 @@ class FolderReader(Reader):
             return list_by_names(tree, source)
         if source.params.classes_from != "auto":
             return list_class_folders(tree, source)
-        listing = list_by_tables(tree, source)
-        assert listing
-        return listing
+        return list_labelled(tree, source)
 
     def _new_images(self, tree: Folder, source: DataSource) -> Listing:
-        if source.params.classes_from == "auto" and (listing := list_by_tables(tree, replace(source, names={}))):
+        if source.params.classes_from == "auto" and (listing := list_new_by_tables(tree, source)):
             return listing
         listing = Listing(tree.path, list(_any_images(tree, source)), {}, [])
         listing.labels_are_folders = True

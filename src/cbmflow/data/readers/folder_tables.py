@@ -22,31 +22,36 @@ _BY_FOLDERS = Remedy("the folders are the classes", {"classes_from": "folders"})
 _OF_PREDICTIONS = {"probability", "prob", "predicted", "prediction", "pred", "logit"}
 
 
-def list_by_tables(tree: Folder, source: DataSource) -> Listing | None:
-    """Or by class folders, if no table says more. For new images, None unless tables have their labels."""
+def list_labelled(tree: Folder, source: DataSource) -> Listing:
+    """Images to train on, by the tables or else by the class folders."""
     search = TableSearch(tree, source)
-    if not source.training and not search.tables:
-        return None
-    folders: Listing | UserError
     try:
         folders = list_class_folders(tree, source)
     except UserError as refusal:
-        folders = refusal
-    try:
-        if isinstance(folders, UserError):
-            listing = _without_class_folders(tree, source, search)
-        else:
-            listing = _beside_class_folders(tree, source, search, folders)
-    except UnclearData as question:
-        if isinstance(folders, UserError):
-            raise
-        raise UnclearData(question.cause, *question.remedies, _BY_FOLDERS) from None
-    if not source.training:
-        return listing
-    if not listing:
-        raise _with_a_hint(folders, tree) if isinstance(folders, UserError) else AssertionError
+        if not (listing := _without_class_folders(tree, source, search)):
+            raise _with_a_hint(refusal, tree) from None
+    else:
+        try:
+            listing = _beside_class_folders(tree, source, search, folders) or _by_folders(source, search, folders)
+        except UnclearData as question:
+            raise UnclearData(question.cause, *question.remedies, _BY_FOLDERS) from None
     listing.notes += search.problem_notes()
     return listing
+
+
+def list_new_by_tables(tree: Folder, source: DataSource) -> Listing | None:
+    """Images for an audit, if tables would decide their labels in training."""
+    if not (search := TableSearch(tree, source)).tables:
+        return None
+    try:
+        folders = list_class_folders(tree, source)
+    except UserError:
+        return _without_class_folders(tree, source, search)
+    return _beside_class_folders(tree, source, search, folders)
+
+
+def _class_of(folders: Listing) -> dict[Path, str]:
+    return {image.file: image.label for image in folders.files if is_image_name(image.file)}
 
 
 def _with_a_hint(refusal: UserError, tree: Folder) -> UserError:
@@ -91,10 +96,11 @@ def _without_class_folders(tree: Folder, source: DataSource, search: TableSearch
 
 
 def _beside_class_folders(tree: Folder, source: DataSource, search: TableSearch, folders: Listing) -> Listing | None:
-    params, class_of = source.params, {image.file: image.label for image in folders.files if is_image_name(image.file)}
+    """None if the folders stand."""
+    params, class_of = source.params, _class_of(folders)
     is_asked_for = source.training and bool(params.image or params.label or params.group)
     tables = search.labelling(lambda table: is_asked_for or _may_overrule_folders(table))
-    if not is_asked_for and not source.names:
+    if not is_asked_for and not (source.names or params.names):
         tables = _named_by_folders(tables, class_of)
     labels = {file: label for each in tables for file, label in each.labels.items() if label}
     is_class = matcher(folders.classes)
@@ -118,7 +124,7 @@ def _beside_class_folders(tree: Folder, source: DataSource, search: TableSearch,
                 "go by the folders, use --set data.classes_from=folders."
             )
         return listing
-    return _by_folders(source, search, folders, class_of) if source.training else None
+    return None
 
 
 def _may_overrule_folders(table: Table) -> bool:
@@ -155,7 +161,9 @@ def _covers(tables: Sequence[ImageTable], class_of: dict[Path, str], differs: bo
     return False
 
 
-def _by_folders(source: DataSource, search: TableSearch, folders: Listing, class_of: dict[Path, str]) -> Listing:
+def _by_folders(source: DataSource, search: TableSearch, folders: Listing) -> Listing:
+    """With the splits of any lists."""
+    class_of = _class_of(folders)
     for each in search.tables:
         if _may_hide_labels(each, class_of) and (question := label_question(each.table, source.params)):
             raise question

@@ -5,6 +5,7 @@ import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
+from itertools import groupby
 from pathlib import Path
 
 from cbmflow import limits
@@ -144,11 +145,10 @@ def _check_labelled(rows: Rows, most: float) -> None:
 def _with_splits(rows: Rows, source: DataSource, by_file: Mapping[Path, str], has_train: bool) -> list[ImageRow]:
     """If no row says train, those that say nothing are."""
     meaning: dict[ImageTable, dict[str, str]] = {}
-    for each in dict.fromkeys(row.table for row in rows):
-        values = [(row.number, row.image.split or "") for row in rows if row.table is each]
-        meaning[each] = table_splits.meanings(
-            each.path, each.table.cell(each.table.header, "split"), values, source.params
-        )
+    for each, its_own in groupby(rows, key=lambda row: row.table):
+        values = [(row.number, row.image.split or "") for row in its_own]
+        column = each.table.cell(each.table.header, "split")
+        meaning[each] = table_splits.meanings(each.path, column, values, source.params)
     splits = [meaning[r.table].get(r.image.split or "") or r.table.split or by_file.get(r.image.file) for r in rows]
     if not any(splits):
         return list(rows)
