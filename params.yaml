@@ -24,6 +24,9 @@ concepts:
   conceptnet:
   with_llm: false
   domain:
+  labels:
+  judge:
+  judge_images: 48
   patterns: true
   samples: 2
   second_round: 0
@@ -66,6 +69,7 @@ head:
 audit:
   examples: 6
   lime_samples: 256
+  outlined: 32
   controls: true
   photos: true
   remote_photos: false

@@ -19,6 +19,7 @@ from sklearn.metrics import roc_auc_score
 
 import cbmflow
 from cbmflow.files import file_sha256
+from cbmflow.results import RunResult
 from cbmflow.stores.duckdb import Database
 from cbmflow.stores.workspace import Workspace
 
@@ -31,11 +32,17 @@ def truth_of(activations: np.ndarray, answers: list[str]) -> float:
     return float(roc_auc_score([float(answers[row]) for row in known], activations[known]))
 
 
-def measure(name: str, home: Path, settings: dict[str, str]) -> None:
-    with tarfile.open(data(f"{name}.tar.gz")) as archive:
-        archive.extractall(home, filter="data")
+def train(name: str, home: Path, settings: dict[str, object]) -> tuple[Path, Path, RunResult]:
+    """With the set's folder and the workspace."""
     folder, workspace = home / name, home / f"{name}-workspace"
-    result = cbmflow.run(folder / "labels.csv", workspace, {"concepts.file": folder / "concepts.txt", **settings})
+    if not folder.exists():
+        with tarfile.open(data(f"{name}.tar.gz")) as archive:
+            archive.extractall(home, filter="data")
+    settings = {"concepts.file": folder / "concepts.txt", "concepts.labels": None, **settings}
+    return folder, workspace, cbmflow.run(folder / "labels.csv", workspace, settings)
+
+
+def report(name: str, folder: Path, workspace: Path, result: RunResult) -> None:
     model = cbmflow.load(f"models:/cbmflow/{result.version}", workspace)
     with (folder / "truth.csv").open() as file:
         rows = list(csv.DictReader(file))
@@ -69,16 +76,22 @@ def measure(name: str, home: Path, settings: dict[str, str]) -> None:
         print(f"  mean truth {np.mean(list(truths.values())):.2f}; the least true: {min(truths, key=truths.get)}")
 
 
-def main() -> None:
+def options(scratch: Path) -> tuple[list[str], Path, dict[str, object]]:
+    """The sets, the folder to work in, and the settings."""
     parser = argparse.ArgumentParser()
     parser.add_argument("data")
     parser.add_argument("--keep", type=Path, help="a folder for the workspaces, so that another run embeds nothing")
     parser.add_argument("--only", choices=SETS, action="append")
     parser.add_argument("--set", action="append", default=[], metavar="KEY=VALUE")
-    options = parser.parse_args()
+    given = parser.parse_args()
+    return given.only or list(SETS), given.keep or scratch, dict(pair.split("=", 1) for pair in given.set)
+
+
+def main() -> None:
     with tempfile.TemporaryDirectory() as scratch:
-        for name in options.only or SETS:
-            measure(name, options.keep or Path(scratch), dict(pair.split("=", 1) for pair in options.set))
+        names, home, settings = options(Path(scratch))
+        for name in names:
+            report(name, *train(name, home, settings))
 
 
 if __name__ == "__main__":

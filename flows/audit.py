@@ -1,6 +1,7 @@
 """The audit flow: any model, on its own test split or on new images."""
 
 from dataclasses import replace
+from datetime import UTC, datetime
 from functools import partial
 
 from prefect.states import State
@@ -56,7 +57,13 @@ def audit(run: RunContext, listing: Listing | None = None, model: str = "champio
         evaluation = evaluate(run, target, DataVersion(run, dataset), params, arrival)
 
         trained_with = workspace.addresses.hidden(version.params) if version else {}
+        status = run.promotions.statuses()[version.number] if version else None
+        held = status.gate if status and not status.has_served else None
+        verdict = held.qualify(evaluation.audit.verdict) if held else evaluation.audit.verdict
         lineage = Lineage(
+            version=status.version if status else None,
+            trained=status.created.date() if status and status.created else None,
+            audited=datetime.now(UTC).date() if listing else None,
             registered=name if version else None,
             versions=version.versions if version else {},
             backbone=target.backbone,
@@ -68,10 +75,13 @@ def audit(run: RunContext, listing: Listing | None = None, model: str = "champio
             audit_seed=params.seed,
             audited_with=software(),
         )
-        since = {"lineage": lineage, "edits": records_of(version.edit_log if version else [], folder.edit_statuses)}
+        edits = records_of(version.edit_log if version else [], folder.edit_statuses)
+        since = {"lineage": lineage, "verdict": verdict, "gate": held, "edits": edits}
         shown = params.audit.model_copy(update={"photos": photos and params.audit.photos})
         outside = run.registry.external if version else None
-        pages = write_report(run, evaluation.audit.data, evaluation.measured.examples, since, shown, outside)
+        pages = write_report(
+            run, evaluation.audit.data, target.model, evaluation.measured.examples, since, shown, outside
+        )
 
     number, tag = (
         version.number if version else None,
@@ -88,7 +98,7 @@ def audit(run: RunContext, listing: Listing | None = None, model: str = "champio
         new_data=bool(listing),
         images=dataset.counts()["test"],
         labelled=sum(bool(item.label) for item in dataset.split("test")),
-        verdict=evaluation.audit.verdict,
+        verdict=verdict,
         findings=evaluation.audit.findings,
         metrics=evaluation.metrics,
         report=run.path(run.copy(pages.page, reports / "audit.html")),

@@ -15,13 +15,13 @@ from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.precision import Precisions, for_a_few_images
 from cbmflow.runtime.run_state import subflow
 from cbmflow.tasks.baselines import embed_prompts
-from cbmflow.tasks.concepts import add_concepts
+from cbmflow.tasks.concepts import all_names
 from cbmflow.tasks.encoders import Encoders
 from cbmflow.tasks.evidence import Witness, check_names, embed_bare
-from cbmflow.tasks.filter import filter_agreement, filter_presence, filter_text
+from cbmflow.tasks.filter import SurvivingConcepts, filter_agreement, filter_presence, filter_text
 from cbmflow.tasks.ingest import DataVersion
 from cbmflow.tasks.layer import NamedLayer, TeacherSample, train_layer
-from cbmflow.tasks.patterns import add_patterns, update_patterns, without_patterns
+from cbmflow.tasks.patterns import add_patterns, update_patterns
 from cbmflow.tasks.scores import Phrasing, ScoredConcepts, directions_of, find_alternatives, score_concepts
 
 
@@ -50,15 +50,20 @@ class LearnedConcepts:
     """The images that a backbone of reduced precision has embedded in fp32 as well."""
 
 
+def well_worded(run: RunContext, training: TrainingInputs, edits: list[Edit]) -> tuple[File, SurvivingConcepts]:
+    """All the names, and those that pass the filters which read only text."""
+    pool = all_names(run, training.pool, edits)
+    text_filters = FilterParams(**training.params.filters.model_dump(exclude={"presence", "agreement"}))
+    return pool, filter_text(run, pool, training.data.dataset.classes, training.encoders.reader, text_filters)
+
+
 @subflow("cbmflow-concepts")
 def learn_concepts(run: RunContext, training: TrainingInputs, edits: list[Edit]) -> LearnedConcepts:
     data, encoders, params = training.data, training.encoders, training.params
     dataset, precisions = data.dataset, Precisions(run, data.dataset, partial(embed, run))
     corrected = sorted({edit.sha256 for edit in edits if edit.sha256 and run.images.file(edit.sha256).exists()})
 
-    pool = add_concepts(run, without_patterns(run, training.pool), edits)
-    text_filters = FilterParams(**params.filters.model_dump(exclude={"presence", "agreement"}))
-    worded = filter_text(run, pool, dataset.classes, encoders.reader, text_filters)
+    pool, worded = well_worded(run, training, edits)
     template = params.teacher.template or template_for(run.read(pool, Pool).domain(params.concepts.domain))
     contrast = params.teacher.contrast
     phrasing = Phrasing(teacher=encoders.teacher, template=template, contrast=contrast, reword=contrast)

@@ -1,12 +1,15 @@
-"""From images, a pool of concepts and a person's edits to a trained model."""
+"""From images, a pool of concepts, and a person's answers and edits to a trained model."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import partial
 
+from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.concepts.patterns import is_pattern
+from cbmflow.concepts.pool import Pool
 from cbmflow.edits import Edit, bare, in_force
 from cbmflow.flows.concepts import LearnedConcepts, TrainingInputs, learn_concepts
 from cbmflow.flows.embed import embed, watch_training_data
+from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.precision import Precisions
 from cbmflow.runtime.run_state import subflow
@@ -15,19 +18,24 @@ from cbmflow.tasks.edits import apply_edits
 from cbmflow.tasks.head import TrainedHead, compare_precisions, train_head
 from cbmflow.tasks.layer import NamedLayer, train_layer
 from cbmflow.tasks.scores import score_phrases
+from cbmflow.tasks.teaching import TaughtConcepts, learn_from_answers, untaught
 
 
 @dataclass(frozen=True)
 class FitResult:
     concepts: LearnedConcepts
     head: TrainedHead
+    priors: File
+    """The concepts before any answer."""
     same_decisions: float | None = None
 
 
 @subflow("cbmflow-fit")
 def fit(run: RunContext, training: TrainingInputs, edits: list[Edit]) -> FitResult:
-    edits, ban_record = bare(edits), None
+    edit_log, edits, ban_record = edits, bare(edits), None
     concepts = learn_concepts(run, training, edits)
+    taught = _teach(run, training, concepts, edit_log)
+    concepts = replace(concepts, layer=taught.layer, filtered=taught.filtered)
     rows = concepts.rows
     if in_force(edits, "ban"):
         head, ban_record = _head_with_bans(run, training, concepts, in_force(edits, "ban"))
@@ -38,11 +46,25 @@ def fit(run: RunContext, training: TrainingInputs, edits: list[Edit]) -> FitResu
         head = apply_edits(run, head, rows, edits, ban_record, absent)
 
     if not concepts.compared:
-        return FitResult(concepts, head)
+        return FitResult(concepts, head, taught.priors)
     same = compare_precisions(run, head.model, rows.val.images, concepts.compared).same_decisions
     if Precisions(run, training.data.dataset, partial(embed, run)).confirm(rows.backbone, same):
-        return FitResult(concepts, head, same)
-    return fit(run, training, edits)
+        return FitResult(concepts, head, taught.priors, same)
+    return fit(run, training, edit_log)
+
+
+def _teach(
+    run: RunContext, training: TrainingInputs, concepts: LearnedConcepts, edit_log: list[Edit]
+) -> TaughtConcepts:
+    """The answers about a name whose edit was undone must not bring it back."""
+    layer, renames = concepts.layer, in_force(bare(edit_log), "rename")
+    undone = {edit.name or edit.concept for edit in edit_log if edit.undone and edit.kind != "ban"}
+    known = {fate.concept for fate in run.read(concepts.filtered, FilteredConcepts).concepts}
+    labels = run.read(training.pool, Pool).labels.without(undone - known - {edit.name for edit in renames})
+    if not labels.concepts() and not renames:
+        return untaught(run, layer, concepts.filtered)
+    answers, backbone = run.save("labels.json", labels), concepts.rows.backbone.fingerprint
+    return learn_from_answers(run, answers, renames, training.data.manifest, backbone, layer, concepts.filtered)
 
 
 def _head_with_bans(

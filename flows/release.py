@@ -1,6 +1,7 @@
 """From an audited model to a registered version, with the gate's ruling carried out and announced."""
 
 from dataclasses import dataclass
+from datetime import UTC, datetime
 from typing import Any
 
 from cbmflow.audit.record import Lineage
@@ -21,7 +22,7 @@ from cbmflow.runtime.run_state import subflow
 from cbmflow.runtime.software import software
 from cbmflow.stores.mlflow.tags import name_of, version_tags
 from cbmflow.tasks import gate, record
-from cbmflow.tasks.report import write_report
+from cbmflow.tasks.report import ReportFiles, write_report
 
 
 @dataclass(frozen=True)
@@ -52,14 +53,24 @@ def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
     )
 
     edit_records = records_of(edits, folder.edit_statuses)
-    since = {"lineage": _lineage(run, candidate, in_dvc), "gate": ruling, "changes": changes, "edits": edit_records}
-    pages = write_report(run, audit.data, evaluation.measured.examples, since, params.audit, run.registry.external)
-    number = known
-    if not number:
-        tags = version_tags(ruling, candidate.command)
-        number = record.register(
-            run, identity, evaluation.target, evaluation.metrics, pages, in_dvc, tags, params
-        ).number
+    status = run.promotions.statuses()[known] if known else None
+    verdict = ruling.qualify(audit.verdict) if ruling and not (status and status.has_served) else audit.verdict
+    trained = (status.created if status and status.created else datetime.now(UTC)).date()
+
+    def pages_of(number: int) -> ReportFiles:
+        lineage = _lineage(run, candidate, in_dvc).model_copy(update={"version": number, "trained": trained})
+        since = {"lineage": lineage, "verdict": verdict, "gate": ruling, "changes": changes, "edits": edit_records}
+        return write_report(
+            run, audit.data, model, evaluation.measured.examples, since, params.audit, run.registry.external
+        )
+
+    pages = pages_of(number := known or run.promotions.next_number())
+    if not known:
+        parts = evaluation.target, evaluation.metrics, pages, in_dvc, candidate.fitted.priors
+        given = record.register(run, identity, *parts, version_tags(ruling, candidate.command), params).number
+        if given != number:  # another workspace has used the same registry meanwhile
+            pages = pages_of(number := given)
+            run.registry.attach(number, {name: run.path(file) for name, file in record.audit_files(pages).items()})
     report_name = run.workspace.report_name(run.registry.is_own, name_of(number, identity))
     tables = training.data.manifest, candidate.fitted.head.filtered, evaluation.measured.predictions
     published = record.publish(run, number, report_name, *tables, pages)
@@ -87,7 +98,7 @@ def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
         data_version=in_dvc.versions["data_version"],
         concept_version=in_dvc.versions["concept_version"],
         metrics=evaluation.metrics,
-        verdict=audit.verdict,
+        verdict=verdict,
         findings=audit.findings,
         skipped=dataset.skipped,
         computed=run.computed(),

@@ -4,6 +4,7 @@ from dataclasses import replace
 
 from prefect.states import State
 
+from cbmflow.flows.answers import with_answers
 from cbmflow.flows.concepts import TrainingInputs
 from cbmflow.flows.evaluate import evaluate_trained
 from cbmflow.flows.fit import fit
@@ -32,6 +33,8 @@ def train(run: RunContext, source: Source = "live", checked: Inputs | None = Non
     training = TrainingInputs(data, propose_concepts(run, inputs, data.dataset, encoders.reader), encoders, params)
     if inputs.has_second_round:
         training = second_round(run, training)
+    if source != "snapshot":
+        training = with_answers(run, training, inputs)
 
     fitted = fit(run, training, edits)
     evaluation = evaluate_trained(run, training, fitted)

@@ -53,7 +53,9 @@ class AuditScope(BaseModel):
 
     @classmethod
     def of(cls, target: AuditTarget, manifest: File, params: Params, new: bool) -> "AuditScope":
-        settings = AuditParams(**params.audit.model_dump(exclude={"photos", "remote_photos", "intended_use"}))
+        settings = AuditParams(
+            **params.audit.model_dump(exclude={"outlined", "photos", "remote_photos", "intended_use"})
+        )
         return cls(
             manifest=manifest,
             classes=target.classes,

@@ -1,6 +1,6 @@
 """Take a banned concept out of the head's reach, and a banned nuisance out of the concept layer's."""
 
-from dataclasses import asdict, replace
+from dataclasses import asdict
 from functools import partial
 
 import numpy as np
@@ -12,12 +12,13 @@ from cbmflow.data.dataset import Item
 from cbmflow.editing import bans
 from cbmflow.edits import Edit
 from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.explain.tables import standardised
 from cbmflow.method.layer import standardise
+from cbmflow.method.rules import CORRELATED_ROWS
 from cbmflow.runtime.artifacts import CachedModel, File, TrainingRows
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
 from cbmflow.tasks.baselines import ShortcutScope
-from cbmflow.tasks.head import CORRELATED_ROWS
 from cbmflow.tasks.layer import NamedLayer, TeacherSample, lessons_of
 
 
@@ -106,12 +107,15 @@ def erase(
 ) -> Erasure:
     """Remove each of the `nuisances`, and the concepts of the bans with these `keys`."""
     concepts, samples = [run.arrays(banned.weights)[key] for key in keys], [each.read(run) for each in nuisances]
-    weight = bans.blinded(run.arrays(layer.weights)["weight"], samples, concepts, training_sample(run, rows))
-    with lessons_of(run, sample, layer.texts) as lessons, run.labelled(rows, rows.train) as (features, _):
-        blind = standardise(weight, features, lessons)
+    unerased, features = run.arrays(layer.weights)["weight"], training_sample(run, rows)
+    weight = bans.blinded(unerased, samples, concepts, features)
+    with lessons_of(run, sample, layer.texts) as lessons, run.labelled(rows, rows.train) as (everything, _):
+        blind = standardise(weight, everything, lessons)
     agreement = dict(zip(run.strings(layer.names), blind.agreement.tolist(), strict=True))
     before = run.read(banned.filtered, FilteredConcepts)
-    fates = [replace(fate, score=agreement[fate.concept]) if fate.kept else fate for fate in before.concepts]
+    was, now = (standardised(features @ each.T)[0] for each in (unerased, blind.weight))
+    likeness = dict(zip(agreement, (was * now).mean(axis=0).tolist(), strict=True))
+    fates = [bans.after_erasure(f, agreement[f.concept], likeness[f.concept]) if f.kept else f for f in before.concepts]
     return Erasure(
         layer=layer.model_copy(update={"weights": run.save_arrays("layer", **asdict(blind))}),
         filtered=run.save("filtered.json", before.with_fates(fates)),

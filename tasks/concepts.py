@@ -22,14 +22,18 @@ from cbmflow.runtime.inputs import Inputs
 from cbmflow.stores.layout import RAW_CONCEPTS
 
 
+def recorded_pool(run: RunContext) -> Pool:
+    """That of the last run, or an empty one."""
+    with suppress(FileNotFoundError, ValidationError):
+        return Pool.model_validate_json((run.workspace.root / RAW_CONCEPTS).read_bytes())
+    return Pool(source="", concepts=[])
+
+
 def propose_concepts(run: RunContext, inputs: Inputs, dataset: Dataset, reader: EncoderSpec) -> File:
     """The patterns and the guess at the domain carry over from the workspace's last pool."""
-    recorded = run.workspace.root / RAW_CONCEPTS
     if not inputs.sources:
-        return run.save("raw.json", recorded.read_bytes())
-    earlier, guess = Pool(source="", concepts=[]), None
-    with suppress(FileNotFoundError, ValidationError):
-        earlier = Pool.model_validate_json(recorded.read_bytes())
+        return run.save("raw.json", (run.workspace.root / RAW_CONCEPTS).read_bytes())
+    earlier, guess = recorded_pool(run), None
     if not inputs.params.concepts.domain:
         guess = earlier.guess
         if not guess or guess.classes != dataset.classes:
@@ -65,9 +69,15 @@ def ask_source(run: RunContext, source: ConceptSource, classes: list[str]) -> Fi
     return run.save("raw.json", source.propose(classes, stored_answers(run)))
 
 
-def add_concepts(run: RunContext, pool: File, edits: list[Edit]) -> File:
-    """With those that a person has added or pinned."""
+def all_names(run: RunContext, pool: File, edits: list[Edit]) -> File:
+    """The pool's names alone, with those that a person has added, pinned, or given a column in concepts.labels."""
+    proposed = run.read(pool, Pool)
+    table, new_names = proposed.labels.table, {edit.name for edit in in_force(edits, "rename")}
     added = [
         Concept(edit.concept, [PINNED if edit.kind == "pin" else "added"]) for edit in in_force(edits, "add", "pin")
     ]
-    return run.save("raw.json", run.read(pool, Pool).with_added(added)) if added else pool
+    added += [
+        Concept(name, ["labels"], [], table.alternatives.get(name, [])) for name in table.marks.keys() - new_names
+    ]
+    names = proposed.names_alone()
+    return run.save("raw.json", names.with_added(added) if added else names)

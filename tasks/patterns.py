@@ -43,11 +43,6 @@ def _extend(run: RunContext, backbone: EncoderSpec, train: File, known: File, fo
     return run.save("patterns.json", extended)
 
 
-def without_patterns(run: RunContext, pool: File) -> File:
-    """For the steps that are about names, which a new pattern should not rerun."""
-    return run.save("raw.json", run.read(pool, Pool).model_copy(update={"patterns": []}))
-
-
 def with_patterns_of(run: RunContext, pool: File, other: File) -> File:
     return run.save("raw.json", run.read(pool, Pool).model_copy(update={"patterns": run.read(other, Pool).patterns}))
 
@@ -62,12 +57,18 @@ def update_patterns(run: RunContext, pool: File, backbone: EncoderSpec, train: F
     return pool if after == before.patterns else run.save("raw.json", before.model_copy(update={"patterns": after}))
 
 
-@step("patterns")
 def add_patterns(
     run: RunContext, pool: File, backbone: EncoderSpec, train: File, layer: NamedLayer, filtered: File
 ) -> WithPatterns:
     """They come after the names, and have zeros for a text."""
-    known = run.read(pool, Pool).patterns
+    return _add(run, run.save("patterns.json", run.read(pool, Pool).patterns), backbone, train, layer, filtered)
+
+
+@step("patterns")
+def _add(
+    run: RunContext, listed: File, backbone: EncoderSpec, train: File, layer: NamedLayer, filtered: File
+) -> WithPatterns:
+    known = run.read(listed, list[Pattern])
     weights = _pictured(run, backbone, train, known).weights(known)
     named, texts = ConceptLayer(**run.arrays(layer.weights)), run.texts(layer.texts)
     before = run.read(filtered, FilteredConcepts)

@@ -10,6 +10,7 @@ from typing import Any, TypeVar
 from pydantic import BaseModel
 
 from cbmflow.audit.evidence import Prediction
+from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.edits import Edit, edits_version
 from cbmflow.errors import CbmflowError
 from cbmflow.files import digest, file_sha256, json_bytes
@@ -22,7 +23,7 @@ from cbmflow.runtime.inputs import Inputs, Source
 from cbmflow.runtime.software import code_version
 from cbmflow.stores import dvc, edit_log, garbage
 from cbmflow.stores.layout import EDITS, FILTERED_CONCEPTS, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT
-from cbmflow.stores.mlflow.registry import AUDIT, BASELINES, NewVersion
+from cbmflow.stores.mlflow.registry import AUDIT, BASELINES, PRIORS, NewVersion
 from cbmflow.tasks.audit import AuditTarget
 from cbmflow.tasks.ingest import DataVersion, SnapshotFiles
 from cbmflow.tasks.report import ReportFiles
@@ -115,14 +116,14 @@ def _version(run: RunContext, origin: RunOrigin, pool: File, filtered: File, met
 
 def version_edit(run: RunContext, lock: bytes, pool: File, filtered: File, metrics: dict[str, float]) -> DvcRecord:
     """For an edit of the version that `lock` is from."""
-    changed = {FILTERED_CONCEPTS: run.path(filtered).read_bytes(), METRICS: json_bytes(metrics)}
-    dvc.keep(run.workspace.root, run.path(filtered))
+    concepts = {RAW_CONCEPTS: pool, FILTERED_CONCEPTS: filtered}
+    changed = {name: run.path(file).read_bytes() for name, file in concepts.items()} | {METRICS: json_bytes(metrics)}
+    for file in concepts.values():
+        dvc.keep(run.workspace.root, run.path(file))
     lock = dvc.record_beside(run.workspace.root, lock, changed)
     written = {name: run.save(Path(name).name, data) for name, data in (changed | {dvc.LOCK: lock}).items()}
     hashes = dvc.locked_stage(lock)["outs"]
-    return DvcRecord(
-        versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written | {RAW_CONCEPTS: pool}
-    )
+    return DvcRecord(versions={name: hashes[path] for name, path in _VERSIONS.items()}, files=written)
 
 
 def with_edits(run: RunContext, record: DvcRecord, edits: list[Edit]) -> DvcRecord:
@@ -130,6 +131,10 @@ def with_edits(run: RunContext, record: DvcRecord, edits: list[Edit]) -> DvcReco
         return record
     saved = run.save(EDITS, edit_log.as_bytes(edits))
     return DvcRecord(versions=record.versions | edits_version(edits), files=record.files | {EDITS: saved})
+
+
+def audit_files(pages: ReportFiles) -> dict[str, File]:
+    return {"audit/audit.html": pages.registry_page, AUDIT: pages.data}
 
 
 @step("register", "Recording the model", holds=never)
@@ -140,10 +145,11 @@ def register(
     metrics: dict[str, float],
     pages: ReportFiles,
     in_dvc: DvcRecord,
+    priors: File,
     tags: dict[str, str],
     params: Params,
 ) -> VersionNumber:
-    attached = {"audit/audit.html": pages.registry_page, AUDIT: pages.data, **in_dvc.files}
+    attached = {**audit_files(pages), PRIORS: priors, **in_dvc.files}
     attached |= {f"{BASELINES}/{name}.safetensors": file for name, file in target.baselines.items()}
     attached[PARAMS] = run.save(PARAMS, render(params.model_dump()))
     data = "synthetic" if params.data.path is None else "own"
@@ -166,7 +172,10 @@ def publish(
 ) -> PublishedFiles:
     tables = {
         "images": run.read(manifest, dict[str, Any])["images"],
-        "concepts": run.read(filtered, dict[str, Any])["concepts"],
+        "concepts": [
+            vars(fate) | {"truth": fate.truth.overall.value if fate.truth and fate.truth.overall else None}
+            for fate in run.read(filtered, FilteredConcepts).concepts
+        ],
         "predictions": [
             {"version": number, **row.model_dump(exclude={"margin"})} for row in run.read(predictions, list[Prediction])
         ],

@@ -10,10 +10,11 @@ from cbmflow.files import as_json
 from cbmflow.params import AuditParams
 from cbmflow.promotion.changes import Changes
 from cbmflow.results import EditResult
-from cbmflow.runtime.artifacts import File
+from cbmflow.runtime.artifacts import CachedModel, File
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
 from cbmflow.tasks.cases import Example
+from cbmflow.tasks.outlines import find_outlines
 
 
 class ReportFiles(BaseModel):
@@ -25,28 +26,39 @@ class ReportFiles(BaseModel):
 def write_report(
     run: RunContext,
     audit: File,
+    model: CachedModel,
     examples: list[Example],
     since: dict[str, Any],
     params: AuditParams,
     outside: str | None,
 ) -> ReportFiles:
-    """`since` has the `lineage`, and perhaps the `gate`'s ruling, the `changes` and the `edits`.
+    """`since` has the `lineage` and the `verdict`, and perhaps the `gate`'s ruling, the `changes` and the `edits`.
 
     `outside` is the address of the registry, if that is not the workspace's own.
     """
     pixels, registry_photos = [example.case.pixels for example in examples], params.remote_photos or not outside
-    return _draw(run, audit, pixels, run.save("context.json", since), params.photos, registry_photos)
+    context = run.save("context.json", since)
+    return _draw(run, audit, model, pixels, context, params.outlined, params.photos, registry_photos)
 
 
 @step("report", "Writing the report")
 def _draw(
-    run: RunContext, measured: File, pixels: list[File], since: File, photos: bool, registry_photos: bool
+    run: RunContext,
+    measured: File,
+    model: CachedModel,
+    pixels: list[File],
+    since: File,
+    outlined: int,
+    photos: bool,
+    registry_photos: bool,
 ) -> ReportFiles:
     from cbmflow.report.pages import audit_page
 
     audit = run.read(measured, dict[str, Any]) | run.read(since, dict[str, Any])
     views = [(case["view"], case["segments"]) for case in map(run.arrays, pixels)]
-    page = registry_page = run.save("audit.html", audit_page(audit, views, run.images.file if photos else None))
+    outlines = find_outlines(run, model, audit["profiles"], outlined if photos else 0)
+    drawn = audit_page(audit, views, run.images.file if photos else None, outlines)
+    page = registry_page = run.save("audit.html", drawn)
     if photos and not registry_photos:
         registry_page = run.save("audit.html", audit_page(audit, views, None))
     return ReportFiles(data=run.save("audit.json", audit), page=page, registry_page=registry_page)

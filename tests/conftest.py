@@ -323,6 +323,7 @@ def first(tmp_path_factory, prefect_env, loaded_once):
         "concepts.file=concepts.txt",
         "head.nec=3",
         "audit.examples=0",
+        "audit.outlined=0",
         "audit.controls=false",
     ]
     cli.outcome = cli("run", cli.photos, *(f"--set={setting}" for setting in settings))
@@ -335,7 +336,7 @@ def sensible(tmp_path_factory, prefect_env, loaded_once):
     cli = Cli(tmp_path_factory.mktemp("sensible") / "workspace", prefect_env)
     draw_sample(cli.photos, per_class=14)
     (cli.root / "concepts.txt").write_text("\n".join([*CONCEPTS, "a tranquil pond"]))
-    settings = ["concepts.file=concepts.txt", "audit.examples=0", "audit.controls=false"]
+    settings = ["concepts.file=concepts.txt", "audit.examples=0", "audit.outlined=2", "audit.controls=false"]
     cli.outcome = cli("run", cli.photos, *(f"--set={setting}" for setting in settings))
     return cli
 

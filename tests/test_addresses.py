@@ -8,7 +8,8 @@ from http.server import BaseHTTPRequestHandler
 
 import needs
 import pytest
-from conftest import CHECKOUT, Cli, background, contents, on_loopback, ready, shell, until, zipped
+from conftest import CHECKOUT, Cli, background, contents, on_loopback, ready, saved, shell, until, zipped
+from PIL import Image
 
 from cbmflow.data.addresses import public_name
 from cbmflow.data.download import Unreachable
@@ -22,7 +23,9 @@ PRIVATE = ".cbmflow/addresses.json"
 
 
 def archive_of(*labels):
-    return zipped({f"{label}/{n}.jpg": b"" for label in labels for n in range(3)})
+    return zipped(
+        {f"{label}/{n}.jpg": saved(Image.new("RGB", (8, 8), (40 * n, 0, 0))) for label in labels for n in range(3)}
+    )
 
 
 @pytest.fixture

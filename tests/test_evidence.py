@@ -66,7 +66,9 @@ def test_the_audit_says_when_the_teacher_does_not_understand_and_when_a_pinned_n
     model = Bottleneck(["a", "b"], ["a fish", "pattern 1"], arrays, True, ["unsupported", "unnamed"])
     fish = filters.Fate("a fish", ["pinned"], [], True, None, 0.9, None, None, "unsupported", 0.1, "a doubt")
     filtered = filters.FilteredConcepts(concepts=[fish], test=filters.NameTest(600, 0.7, understood=False))
-    pinned, lost, unnamed = name_check.findings(model, filtered, {"unsupported": 0.3, "unnamed": 0.7})
+    pinned, lost, unnamed = name_check.findings(
+        model, filtered, {"confirmed": 0, "supported": 0, "unsupported": 0.3, "unnamed": 0.7}
+    )
     assert (pinned.kind, pinned.severity) == (lost.kind, lost.severity) == ("unverified_concepts", "warning")
     assert "30%" in pinned.message and "'a fish'" in pinned.message and "70%" in unnamed.message
     assert "does not understand" in lost.message and "teacher.model" in lost.next_step

@@ -3,12 +3,12 @@
 import json
 from collections import Counter
 
-import needs
 import numpy as np
 import pytest
+from browser import chromium, cut_off, smallest_text
 from evidence import audit_of
 from PIL import Image
-from playwright.sync_api import expect, sync_playwright
+from playwright.sync_api import expect
 
 import cbmflow
 from cbmflow.audit.baselines import Linear
@@ -27,9 +27,9 @@ from cbmflow.promotion.model_version import ModelVersion
 from cbmflow.report.pages import audit_page, changes_page
 
 NASTY = """</script><img src=x onerror="alert(1)"> 'é $\\frac"""
-CLASSES = [NASTY, "lemon", "orange", *(f"class_{k}" for k in range(97))]
+LONG = "Potato___Early_blight_on_the_underside_of_a_young_leaf"
+CLASSES = [NASTY, "lemon", "orange", *(f"class_{k}" for k in range(96)), LONG]
 CONCEPTS = [NASTY, "like an orange", *(f"concept {j}" for j in range(698))]
-QUIET = ["gpu", "quic", "background-networking", "component-update", "sync"]
 
 
 @pytest.fixture(scope="module")
@@ -91,9 +91,7 @@ def report(tmp_path_factory):
 
 def test_a_large_report_is_small_and_works_offline(report):
     assert 3e6 < report.stat().st_size < 15e6
-    chromium = needs.program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
+    with chromium() as browser:
         page, problems, requests = browser.new_page(viewport={"width": 1280, "height": 800}), [], []
         for event in ("console", "pageerror", "dialog"):
             page.on(event, lambda problem: problems.append(problem))
@@ -111,12 +109,17 @@ def test_a_large_report_is_small_and_works_offline(report):
         for place, label in enumerate(("orange", "lemon")):
             page.locator("#flow select").nth(place).select_option(label)
         expect(page.locator("#flow .name")).to_have_text(["orange", "lemon"])
-        expect(page.locator("#flow svg")).to_contain_text(NASTY)
+        expect(page.locator("#flow ol")).to_contain_text(NASTY)
         assert page.locator("#flow path").count() >= 24
 
+        follow_links_and_come_back(page, report)
+
+        page.locator("#flow select").first.select_option(LONG)
         page.set_viewport_size({"width": 390, "height": 800})
-        assert page.evaluate("document.documentElement.scrollWidth") <= 390
+        assert page.evaluate("document.documentElement.scrollWidth") <= 390 and cut_off(page) == []
+        page.set_viewport_size({"width": 703, "height": 1000})  # A4, within its margins
         page.emulate_media(media="print")
+        assert cut_off(page) == [] and smallest_text(page) >= 9
         expect(page.locator("#rule-list .entry:visible")).to_have_count(100)
         expect(page.locator("input:visible")).to_have_count(0)
 
@@ -124,7 +127,7 @@ def test_a_large_report_is_small_and_works_offline(report):
         page.goto(diff := report.with_name("diff.html").as_uri())
         expect(page.locator("#flips .photo:visible")).to_have_count(12)
         expect(page.locator("#updates .entry:visible").first).to_contain_text(NASTY)
-    assert problems == [] and [url for url in requests if not url.startswith("data:")] == [report.as_uri(), diff]
+    assert problems == [] and {url for url in requests if not url.startswith("data:")} == {report.as_uri(), diff}
 
 
 @pytest.mark.parametrize("rules", ["free", "sensible"])
@@ -141,9 +144,7 @@ def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained, ru
     coef, intercept = model.bottleneck.head()
     assert case["logits"] == pytest.approx(intercept + 1.5 * coef[:, 0])
     assert case["intervention"]["label_before"] == model.predict(image)[0]
-    chromium = needs.program("chromium", "chromium-browser")
-    with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=chromium, args=[f"--disable-{name}" for name in QUIET])
+    with chromium() as browser:
         page = browser.new_page(offline=True)
         page.goto((trained.root / case["report"]).as_uri())
         answer, moved = page.locator(".what-if output"), case["contributions"][0]["concept"]
@@ -155,8 +156,38 @@ def test_an_intervention_and_the_sliders_give_the_models_own_figures(trained, ru
         for name, flip in case["flips"].items():
             page.locator(f"button[value={name}]").click()
             expect(answer).to_have_text(flip["label"])
+        one = case["flips"]["one_concept"]
+        at_printed = model.predict(image, concepts=fixed | {one["changes"][0]["concept"]: float(one["printed"])})
+        assert at_printed == [one["label"]] and one["printed"].replace("-", "\N{MINUS SIGN}") in page.content()
+        expect(page.locator(".reason")).to_contain_text(case["label"])
+        expect(page.get_by_text("LIME over the image")).to_be_hidden()
         page.get_by_text("Reset").click()
         expect(answer).to_have_text(case["label"])
+
+
+def follow_links_and_come_back(page, report):
+    page.locator("#rule-list input").fill("lemon")
+    link = page.locator("#rule-list .entry:visible .term a").last
+    concept = link.inner_text()
+    link.click()
+    card = page.locator(".entry:target")
+    expect(card.locator("h4")).to_have_text(concept)
+    expect(card).to_be_in_viewport()
+    assert card.locator(".photo").first.bounding_box()["width"] >= 170
+    assert any(label in card.locator("figcaption").first.inner_text() for label in CLASSES)
+    card.locator(".photo").first.click()
+    assert page.locator("#enlarged .photo").bounding_box()["width"] > 500
+    page.keyboard.press("Escape")
+    card.get_by_role("link", name="lemon", exact=True).click()
+    expect(page.locator(".entry:target h3")).to_have_text("lemon")
+
+    page.goto(report.with_name("diff.html").as_uri())
+    page.go_back()
+    assert page.locator("#flow .name").all_inner_texts() == [
+        s.input_value() for s in page.locator("#flow select").all()
+    ]
+    shown = page.locator("#rule-list .entry:visible")
+    expect(shown.filter(has_text=page.locator("#rule-list input").input_value())).to_have_count(shown.count())
 
 
 def search_and_filter(page):
@@ -169,14 +200,16 @@ def search_and_filter(page):
         .startswith("orange")
     )
     expect(rules.filter(has_text="lemon").locator(".match")).to_contain_text("like an orange")
-    page.locator("#rule-list input").fill("class 96")
-    expect(rules.locator("h3")).to_have_text(["class_96"])
+    page.locator("#rule-list input").fill("class 95")
+    expect(rules.locator("h3")).to_have_text(["class_95"])
+    page.locator("#rule-list input").fill("potato early blight")
+    expect(rules.locator("h3")).to_have_text([LONG])
     page.locator("#rule-list input").fill("zebra")
     expect(page.locator("#rule-list output")).to_have_text("No match")
 
     concepts = page.locator("#concept-list .entry:visible")
     page.locator("#concept-list [data-key=classes]").select_option(NASTY)
-    page.locator("#concept-list button").click()
+    page.locator("#concept-list .controls button").click()
     expect(concepts).to_have_count(30)
     page.locator("#concept-list [data-key=classes]").select_option("")
     page.locator("#concept-list [data-key=state]").select_option("in a group")

@@ -87,11 +87,12 @@ def test_a_class_that_can_use_no_name_gets_a_pattern_of_full_weight():
 
 
 def test_a_concept_is_plausible_for_its_own_class_and_its_neighbours():
-    texts = np.random.default_rng(0).normal(size=(30, 64))
-    texts[2] = texts[0] + 0.1 * texts[2]
+    activations = np.random.default_rng(0).normal(size=(64, 30))
+    activations[:, 2] = activations[:, 0] + 0.1 * activations[:, 2]
+    activations[:, 29] += activations[:, 1]
     own = np.zeros((3, 30), bool)
     own[0, [0, 1]] = own[1, 2:29] = True
-    allowed = rules.plausible(own, texts)
+    allowed = rules.plausible(own, activations)
     assert np.flatnonzero(allowed[0]).tolist() == [0, 1, 2, 29]  # the last was proposed for no class
     assert not allowed[1, :2].any() and allowed[2].all()
 

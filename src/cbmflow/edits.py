@@ -1,7 +1,7 @@
 """What a person has asked to change in every model of a workspace, and what came of it in one model."""
 
 import re
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import datetime
 from typing import Any, Literal, Self
 
@@ -58,8 +58,10 @@ class EditCommand(Act):
 
 class Edit(_Entry):
     id: int = Field(ge=1)
-    kind: Literal["correct", "ban", "add", "pin"]
+    kind: Literal["correct", "ban", "add", "pin", "rename"]
     concept: str = Field(pattern=r"\S")
+    name: str | None = Field(default=None, pattern=r"\S")
+    """The new one, of a concept or pattern that is renamed."""
     label: str | None = None
     image: str | None = None
     sha256: str | None = Field(default=None, pattern=r"^[0-9a-f]{64}$")
@@ -73,14 +75,20 @@ class Edit(_Entry):
     def _fits_its_kind(self) -> Self:
         if self.kind == "correct" and not (self.label and self.sha256):
             raise ValueError("a correction needs a label and a sha256")
-        if (self.erase and (self.kind != "ban" or self.label)) or (self.label and self.kind in ("add", "pin")):
+        if bool(self.name) != (self.kind == "rename"):
+            raise ValueError("a rename needs a name, and no other edit takes one")
+        if (self.erase and (self.kind != "ban" or self.label)) or (self.label and self.kind not in ("ban", "correct")):
             raise ValueError("only a ban for all classes takes erase, and only a ban or a correction takes a label")
         return self
 
     @property
     def wish(self) -> tuple[object, ...]:
         """All that decides what it does."""
-        return self.kind, self.concept, self.label, self.sha256, self.erase
+        return self.kind, self.concept, self.label or self.name, self.sha256, self.erase
+
+    def signed(self, act: Act) -> "Edit":
+        """With who made it or, if it is undone, who undid it."""
+        return self.model_copy(update={"undone" if self.undone else "made": act})
 
     @property
     def spent(self) -> list[str]:
@@ -104,6 +112,8 @@ class Edit(_Entry):
     def __str__(self) -> str:
         if self.kind == "correct":
             return f"make an image '{self.label}' through '{self.concept}'"
+        if self.kind == "rename":
+            return f"rename '{self.concept}' to '{self.name}'"
         scope = f" for '{self.label}'" if self.label else ""
         return f"ban '{self.concept}' and erase it" if self.erase else f"{self.kind} '{self.concept}'{scope}"
 
@@ -127,6 +137,15 @@ def in_force(edits: Sequence[Edit], *kinds: str) -> list[Edit]:
 def bare(edits: Sequence[Edit]) -> list[Edit]:
     """Those in force, without the notes that change no model."""
     return [edit.model_copy(update={"made": Act(), "image": None}) for edit in in_force(edits)]
+
+
+def current_name(concept: str, edits: Sequence[Edit], kept: Collection[str]) -> str:
+    """What a concept is called in a model that has the `kept` ones."""
+    name = concept
+    for edit in in_force(edits, "rename"):
+        if name not in kept and edit.concept == name:
+            name = str(edit.name)
+    return name if name in kept else concept
 
 
 def edits_version(edits: Sequence[Edit]) -> dict[str, str]:

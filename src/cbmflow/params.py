@@ -99,6 +99,12 @@ class ConceptParams(Section):
     """True asks the LLM beside those two."""
     domain: str | None = None
     """A few words on what the images show, such as `steel surfaces`; none [works it out](concepts.md#the-domain)."""
+    labels: PathText = None
+    """A table of [your answers](review.md#a-table-of-answers): `path`, and 1, 0 or blank under each concept."""
+    judge: str | None = None
+    """A [vision model](review.md#a-judge) that answers in a person's place. Images are sent to its server."""
+    judge_images: int = Field(default=48, ge=24, le=10_000)
+    """The training images that the judge is shown, each once for every concept."""
     patterns: bool = True
     """Let the head use [unnamed patterns](evidence.md#patterns) where names fall short."""
     samples: int = Field(default=2, ge=1, le=20)
@@ -214,6 +220,8 @@ class AuditParams(Section):
     """Images that get LIME, occlusion and concept maps; may be 0."""
     lime_samples: int = Field(default=256, ge=64, le=100_000)
     """The most perturbed images for a LIME map, which takes 128 to settle; the other maps and curves add about 80."""
+    outlined: int = Field(default=32, ge=0)
+    """Concept pictures that get a box around where the concept is; each takes ten perturbed images."""
     controls: bool = True
     """Train the sparse probe and the two controls, each of which takes as long as the head."""
     photos: bool = True

@@ -151,8 +151,9 @@ class EditResult:
     computed: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, changed: list[Edit], compared: Changes, edits: list[dict[str, Any]]) -> "EditResult":
-        what = "; ".join(f"undo edit {edit.id} ({edit})" if edit.undone else str(edit) for edit in changed)
+    def of(cls, changed: list[Edit], compared: Changes, edits: list[dict[str, Any]], learns: bool) -> "EditResult":
+        deeds = [f"undo edit {edit.id} ({edit})" if edit.undone else str(edit) for edit in changed]
+        what = "; ".join(["learn from the answers", *deeds] if learns else deeds)
         figures = compared.compared, compared.flipped["fixed"], compared.flipped["broken"]
         ids = [edit.id for edit in changed]
         assert compared.lead  # an edit and its parent have the same data

@@ -15,7 +15,7 @@ from cbmflow.data.groups import group_copies
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import THUMBNAIL_FROM, signature
 from cbmflow.data.listing import printable
-from cbmflow.editing.request import EditRequest, entries_for
+from cbmflow.editing.request import EditRequest, check_record, entries_for, pending
 from cbmflow.edits import Act
 from cbmflow.errors import UserError
 from cbmflow.runtime import prefect_server
@@ -26,9 +26,6 @@ from cbmflow.stores.workspace import Workspace, as_model_folder
 if TYPE_CHECKING:
     from cbmflow.results import EditResult
 
-_LONGEST_REASON = 2000
-"""MLflow limits the length of the tag that holds it."""
-
 
 def edit(
     workspace: Workspace, request: EditRequest, model: str, reason: str, by: str | None, dry_run: bool, photos: bool
@@ -36,8 +33,7 @@ def edit(
     prefect_server.check()
     if as_model_folder(model):
         raise UserError("An edit needs a model's training data, which a folder lacks. Give a version or an alias.")
-    if len(reason) + len(by or "") > _LONGEST_REASON:
-        raise UserError(f"--reason is over {_LONGEST_REASON} characters. Shorten it.")
+    check_record(reason, by)
     copy_of = _copy_in_data(workspace, request.image) if request.image else None
     from cbmflow.model_folder import ModelFolder
     from cbmflow.stores.mlflow.registry import Registry
@@ -50,9 +46,23 @@ def edit(
         image = request.image and shutil.copyfile(request.image, Path(scratch, str(changed[0].sha256)))
         act = Act(reason=printable(reason), by=printable(by or git.person(workspace.root)))
         with prefect_server.started(workspace) as embedded:
-            from cbmflow.flows.edit import edit
+            from cbmflow.flows.edit import Change, edit
 
-            return call(workspace, embedded, edit, number, changed, image, act, dry_run, photos)
+            change = Change(changed, act, image)
+            return call(workspace, embedded, edit, number, change, dry_run, photos)
+
+
+def learn_from_review(workspace: Workspace, model: str, by: str | None) -> EditResult:
+    """Train a version again on its own data, with the answers and edits that were saved on the review page."""
+    prefect_server.check()
+    check_record("", by)
+    with workspace.locked(wait=True), prefect_server.started(workspace) as embedded:
+        from cbmflow.flows.edit import Change, edit
+        from cbmflow.stores.mlflow.registry import Registry
+
+        act = Act(by=printable(by or git.person(workspace.root)))
+        change = Change(pending(edit_log.read(workspace.root)), act, from_review=True)
+        return call(workspace, embedded, edit, Registry.of(workspace).resolve(model), change, False, True)
 
 
 def _copy_in_data(workspace: Workspace, image: Path) -> str | None:

@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING
 
 from cbmflow.app.launch import call
 from cbmflow.app.settings import assigned_keys, settings
+from cbmflow.concepts.labels import judge
 from cbmflow.concepts.llm import remote
 from cbmflow.concepts.llm.answers import Answers
 from cbmflow.concepts.sources.llm import LlmSource
@@ -72,6 +73,8 @@ def _try_models(workspace: Workspace, inputs: Inputs, assigned: set[str]) -> Non
         from cbmflow.concepts.llm.embedded import EmbeddedLlm
 
         EmbeddedLlm(params.llm.model).tokenizer()
+    if "concepts.judge" in assigned and params.concepts.judge:
+        judge.check_server(params.concepts.judge)
     if "teacher.model" in assigned:
         resolve(params.teacher.model, "teacher.model")
     if "teacher.second" in assigned and (second := params.teacher.second_model):

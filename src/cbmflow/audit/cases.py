@@ -10,6 +10,7 @@ import numpy as np
 
 from cbmflow import explain
 from cbmflow.audit.measures import log_odds
+from cbmflow.audit.reasons import against, printed_value
 from cbmflow.data.decode import ImageSource
 from cbmflow.explain.settling import LEAST_R2, Explanation
 from cbmflow.method.bottleneck import Bottleneck, Decision
@@ -91,7 +92,10 @@ def _what_if(bottleneck: Bottleneck, features: np.ndarray) -> dict[str, Any]:
         {"concept": bottleneck.concepts[j], "activation": float(z[j]), "evidence": bottleneck.evidence[j]}
         for j in shown
     ]
-    return {"logits": logits.tolist(), "rectified": bottleneck.rectified, "sliders": sliders, "flips": asdict(flips)}
+    described = asdict(flips)
+    if flips.one_concept:
+        described["one_concept"]["printed"] = printed_value(bottleneck, z, flips.one_concept)
+    return {"logits": logits.tolist(), "rectified": bottleneck.rectified, "sliders": sliders, "flips": described}
 
 
 def _regions(lime: explain.LimeResult, alone: Mapping[int, float]) -> Iterator[dict[str, Any]]:
@@ -126,13 +130,16 @@ def explain_case(model: ConceptModel, groups: list[list[str]], image: ImageSourc
     alone = dict(zip(top.tolist(), explain.occlude_image(score, view, segments=only_top).drops.tolist(), strict=False))
     curves = explain.deletion_curves(score, view, lime.segments, lime.weights, seed=seed)
     maps = zip(mapped, lime.maps.tolist(), lime.maps_r2.tolist(), occlusion.maps.tolist(), strict=True)
+    runner_up = model.classes[max((j for j in range(len(logits)) if j != k), key=logits.__getitem__)]
+    z = bottleneck.transform(features)[0].astype(float)
     data = {
         **asdict(decision),
-        "runner_up": model.classes[max((j for j in range(len(logits)) if j != k), key=logits.__getitem__)],
+        "runner_up": runner_up,
+        "against": against(bottleneck, z, runner_up),
         **_what_if(bottleneck, features),
         "lime": _checks(lime) | {"top": lime.indices.tolist(), "regions": list(_regions(lime, alone))},
         "occlusion": {"log_odds": occlusion.score, "drops": occlusion.drops.tolist()},
-        "concept_lime": _over_concepts(bottleneck, bottleneck.transform(features)[0].astype(float), groups, seed),
+        "concept_lime": _over_concepts(bottleneck, z, groups, seed),
         "concept_maps": [
             {"concept": model.concepts[j], "weights": weights, "r2": r2, "fits": r2 >= LEAST_R2, "drops": drops}
             for j, weights, r2, drops in maps

@@ -1,6 +1,7 @@
 """What an audit records of a model, for later audits and comparisons."""
 
 from dataclasses import dataclass
+from datetime import date
 from typing import Any
 
 from pydantic import BaseModel
@@ -14,6 +15,10 @@ from cbmflow.method.head import CurvePoint
 class Lineage(BaseModel):
     registered: str | None = None
     """The name and version, if the model had them when it was audited."""
+    version: int | None = None
+    trained: date | None = None
+    audited: date | None = None
+    """Only of an audit of new images."""
     versions: dict[str, str] = {}
     """Of the data, the concepts and the code that made the model."""
     backbone: EncoderSpec

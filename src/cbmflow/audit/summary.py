@@ -12,7 +12,7 @@ from cbmflow.files import as_json
 FORMAT = 2
 _NEVER_CHECKED = (
     "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background.",
-    "Whether a person would agree with each name: two teachers can share a mistake.",
+    "Whether a person would agree with each name that is not confirmed: two teachers can share a mistake.",
     "Fairness to groups of people, and images unlike these.",
 )
 

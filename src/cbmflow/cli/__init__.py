@@ -9,6 +9,7 @@ from cbmflow.cli.edit import edit
 from cbmflow.cli.export import export
 from cbmflow.cli.inspect import inspect
 from cbmflow.cli.predict import explain, predict
+from cbmflow.cli.review import review
 from cbmflow.cli.run import init, run
 from cbmflow.cli.services import schedule, serve, ui
 from cbmflow.cli.storage import gc, push, rebuild
@@ -24,6 +25,7 @@ from cbmflow.cli.versions import diff, history, promote
         explain,
         audit,
         concepts,
+        review,
         edit,
         history,
         diff,

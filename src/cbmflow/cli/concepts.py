@@ -27,8 +27,9 @@ def concepts(workspace: Workspace, model: str | None) -> Output:
     kept = [fate for fate in names if fate.kept]
     lines.append(f"{len(kept)} kept, by agreement with CLIP")
     for fate in kept:
-        support = "not tested" if fate.support is None else fate.doubt or f"the teachers agree at {fate.support:.2f}"
-        lines.append(f"{_line(fate)}; {fate.evidence}: {support}")
+        agreed = None if fate.support is None else f"the teachers agree at {fate.support:.2f}"
+        why = fate.doubt or "; ".join(str(part) for part in (fate.truth, agreed) if part) or "not tested"
+        lines.append(f"{_line(fate)}; {fate.evidence}: {why}")
     if patterns := [fate.concept for fate in fates if fate.kept and fate.evidence == "unnamed"]:
         lines.append(f"\n{len(patterns)} unnamed, whose pictures are in the audit: {', '.join(patterns)}")
     for name, reason in FILTERS.items():
@@ -36,7 +37,8 @@ def concepts(workspace: Workspace, model: str | None) -> Output:
             lines.append(f"\n{len(group)} dropped by {name}: {reason} (threshold {group[0].threshold:.3g})")
         for fate in group:
             like = f"; like '{fate.like}'" if fate.like else ""
-            lines.append(_line(fate) + (f"; {fate.doubt}" if fate.doubt and name == "evidence" else like))
+            why = f"; {fate.doubt}" if fate.doubt and name in ("evidence", "answers") else like
+            lines.append(_line(fate) + why + (f"; {fate.truth}" if fate.truth and name != "answers" else ""))
     return Output(fates, "\n".join(lines))
 
 

@@ -14,7 +14,7 @@ if TYPE_CHECKING:
     from cbmflow.editing.suggestions import Score
     from cbmflow.stores.workspace import Workspace
 
-_USES = "--image with --label and --concept; --ban, --add or --pin; --undo; --suggest; --list"
+_USES = "--image with --label and --concept; --ban, --add, --pin or --rename; --undo; --suggest; --list"
 
 
 @command
@@ -30,6 +30,7 @@ _USES = "--image with --label and --concept; --ban, --add or --pin; --undo; --su
 @click.option("--erase", is_flag=True, help="With --ban, also remove it from every other concept.")
 @click.option("--add", metavar="CONCEPT", multiple=True, help="Add a concept to the pool.")
 @click.option("--pin", metavar="CONCEPT", multiple=True, help="Add or keep a concept that no filter may drop.")
+@click.option("--rename", metavar="OLD NEW", nargs=2, multiple=True, help="Name a pattern, or rename a concept.")
 @click.option(
     "--undo",
     metavar="[ID]",
@@ -67,7 +68,8 @@ def edit(
 ) -> Output:
     """Correct a model by hand. An edit makes a new version, and carries over to every retrain until it is undone."""
     corrects = request["image"] or request["concept"] is not None
-    uses = [corrects, request["ban"] or request["add"] or request["pin"], request["undo"] is not None, suggest, listing]
+    changes_concepts = any(request[name] for name in ("ban", "add", "pin", "rename"))
+    uses = [corrects, changes_concepts, request["undo"] is not None, suggest, listing]
     if sum(map(bool, uses)) != 1:
         raise UserError(f"Give one of these: {_USES}.")
     if corrects and not all(request[name] for name in ("image", "label", "concept")):

@@ -15,6 +15,7 @@ from cbmflow.concepts.pool import PINNED, Concept, Drop, Drops
 from cbmflow.errors import UserError
 from cbmflow.matrices import Matrix
 from cbmflow.method.standing import Standing
+from cbmflow.method.truth import Truth
 from cbmflow.params import FilterParams
 
 FILTERS = {
@@ -24,6 +25,8 @@ FILTERS = {
     "presence": "absent from the training images",
     "agreement": "not expressible by the backbone",
     "evidence": "not borne out by the images",
+    "answers": "not borne out by the answers",
+    "rename": "renamed",
     "second_round": "no help on validation",
     "ban": "banned, or a stand-in for a banned concept",
 }
@@ -68,12 +71,14 @@ class Fate:
     """How well the two teachers' scores correlate. None if its name was not tested."""
     doubt: str | None = None
     """Why its name failed the test."""
+    truth: Truth | None = None
+    """By the answers about it, if there are any."""
 
     @property
     def reason(self) -> str:
         """Why it was dropped."""
         reason = FILTERS[str(self.dropped_by)]
-        if self.doubt and self.dropped_by == "evidence":
+        if self.doubt and self.dropped_by in ("evidence", "answers"):
             return f"{reason}: {self.doubt}"
         return f"{reason} ('{self.like}')" if self.like else reason
 
@@ -91,12 +96,14 @@ class NameTest:
 
 
 class FilteredConcepts(BaseModel):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 3
     concepts: list[Fate]
     test: NameTest | None = None
+    borne_out: list[str] = []
+    """The names that people confirmed without the test images. Only these may bear on the weights."""
 
     def with_fates(self, fates: Sequence[Fate]) -> "FilteredConcepts":
-        return FilteredConcepts(concepts=list(fates), test=self.test)
+        return FilteredConcepts(concepts=list(fates), test=self.test, borne_out=self.borne_out)
 
 
 def fates(concepts: Sequence[Concept], drops: Mapping[str, Drop], agreement: Mapping[str, float]) -> list[Fate]:

@@ -7,19 +7,21 @@ from typing import Literal
 
 from pydantic import BaseModel, Field
 
+from cbmflow.concepts.labels.known import ConceptLabels
 from cbmflow.concepts.llm.questions import Reply
 from cbmflow.concepts.names import words
 from cbmflow.concepts.patterns import Pattern, is_pattern
 from cbmflow.errors import UserError
 
 PINNED = "pinned"
+RENAMED = "renamed"
 
 
 @dataclass(frozen=True)
 class Concept:
     concept: str
     sources: list[str]
-    """``file``, ``conceptnet``, ``added``, ``pinned``, or the kinds of question that it answered."""
+    """``file``, ``labels``, ``conceptnet``, ``added``, ``pinned``, or the kinds of question that it answered."""
     classes: list[str] = field(default_factory=list)
     """The classes that it was proposed for."""
     alternatives: list[str] = field(default_factory=list)
@@ -28,7 +30,7 @@ class Concept:
     @property
     def is_own(self) -> bool:
         """Whether a person wrote it."""
-        return not {"file", "added", PINNED}.isdisjoint(self.sources)
+        return not {"file", "labels", "added", PINNED}.isdisjoint(self.sources)
 
 
 @dataclass(frozen=True)
@@ -57,7 +59,8 @@ class DomainGuess(BaseModel):
 
 
 class Pool(BaseModel):
-    format: Literal[1, 2] = 2
+    format: Literal[1, 2, 3] = 2
+    """Format 3 adds `labels`."""
     source: str
     concepts: list[Concept]
     answers: list[Answer] = []
@@ -67,6 +70,14 @@ class Pool(BaseModel):
     guess: DomainGuess | None = None
     patterns: list[Pattern] = []
     """All that the workspace has found, so that a number is never used twice."""
+    labels: ConceptLabels = Field(default=ConceptLabels(), exclude_if=lambda labels: not labels.concepts())
+
+    def with_labels(self, labels: ConceptLabels) -> "Pool":
+        return self.model_copy(update={"labels": labels, "format": 3 if labels.concepts() else min(self.format, 2)})
+
+    def names_alone(self) -> "Pool":
+        """For the steps that a new pattern or answer should not rerun."""
+        return self.with_labels(ConceptLabels()).model_copy(update={"patterns": []})
 
     def domain(self, given: str | None) -> str | None:
         return given or (self.guess.domain if self.guess else None)

@@ -98,6 +98,14 @@ def plant(
         yield NuisanceSample(nuisance.label, nuisance.kind, bool(nuisance.plant), *features)
 
 
+def after_erasure(fate: Fate, agreement: float, likeness: float) -> Fate:
+    """`likeness` is the correlation of its activation with what that was. Answers measured the old one."""
+    if fate.evidence == "confirmed" and likeness < CORRELATED:
+        doubt = "an erasure has changed it since the answers measured it"
+        return replace(fate, score=agreement, evidence="unsupported", truth=None, doubt=doubt)
+    return replace(fate, score=agreement)
+
+
 def blinded(
     weight: np.ndarray, samples: Sequence[NuisanceSample], concepts: Sequence[np.ndarray], features: np.ndarray
 ) -> torch.Tensor:

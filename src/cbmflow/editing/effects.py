@@ -7,8 +7,9 @@ import numpy as np
 
 from cbmflow.audit.checks.shortcuts import Reliance
 from cbmflow.concepts.filters import Fate
+from cbmflow.concepts.pool import RENAMED
 from cbmflow.editing.bans import NuisanceSample
-from cbmflow.edits import Edit, EditStatus, in_force
+from cbmflow.edits import Edit, EditStatus, current_name, in_force
 from cbmflow.method import editing
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.prose import counted, quoted
@@ -44,7 +45,11 @@ def apply(
     """The corrections change `model`. `images` has the features of their images, by content hash."""
     fate_of, corrections = {fate.concept: fate for fate in fates}, in_force(edits, "correct")
     results: dict[int, Result] = {}
-    for edit in corrections:
+
+    def as_now_named(edit: Edit) -> Edit:
+        return edit.model_copy(update={"concept": current_name(edit.concept, edits, model.concepts)})
+
+    for edit in map(as_now_named, corrections):
         barred = bans.barred if bans else {}
         results[edit.id] = _correct(edit, model, images.get(str(edit.sha256)), fate_of.get(edit.concept), barred)
     for edit in corrections:
@@ -55,7 +60,9 @@ def apply(
     for edit in edits:
         erased = []
         if edit.kind in ("add", "pin"):
-            results[edit.id] = _addition(edit, model, fate_of[edit.concept])
+            results[edit.id] = _addition(model, fate_of[as_now_named(edit).concept])
+        elif edit.kind == "rename":
+            results[edit.id] = _renaming(edit, model, fate_of)
         elif edit.kind == "ban" and bans:
             results[edit.id] = _ban(edit, bans, model, fate_of.get(edit.concept))
             erased = [(sample.label, sample.kind) for sample, was_erased in bans.nuisances_of(edit) if was_erased]
@@ -71,14 +78,26 @@ def _why_dropped(fate: Fate | None) -> str:
     return f"It is dropped as {fate.reason}."
 
 
-def _addition(edit: Edit, model: Bottleneck, fate: Fate) -> Result:
+def _use(model: Bottleneck, concept: str) -> str:
+    users = [model.classes[k] for k in np.flatnonzero(model.head()[0][:, model.concepts.index(concept)])]
+    return f"It is in the rule of {quoted(users)}" if users else "No class's rule uses it"
+
+
+def _renaming(edit: Edit, model: Bottleneck, fate_of: Mapping[str, Fate]) -> Result:
+    if not (fate := fate_of.get(str(edit.name))) or RENAMED not in fate.sources:
+        return "stale", _why_dropped(fate_of.get(edit.concept))
+    if not fate.kept:
+        return "stale" if fate.dropped_by == "answers" else "applied", f"The new name is {fate.reason}."
+    evidence = f"confirmed: {fate.truth}" if fate.evidence == "confirmed" else fate.evidence
+    return "applied", f"{_use(model, fate.concept)}. The new name is {evidence}."
+
+
+def _addition(model: Bottleneck, fate: Fate) -> Result:
     if not fate.kept:
         hint = "" if fate.dropped_by == "ban" else " A pinned concept passes every filter."
         return "stale", _why_dropped(fate) + hint
-    users = [model.classes[k] for k in np.flatnonzero(model.head()[0][:, model.concepts.index(edit.concept)])]
-    use = f"It is in the rule of {quoted(users)}" if users else "No class's rule uses it"
     doubt = f" Its name is unsupported: {fate.doubt}." if fate.doubt else ""
-    return "applied", f"{use}. Its agreement with CLIP is {fate.score:.2f}.{doubt}"
+    return "applied", f"{_use(model, fate.concept)}. Its agreement with CLIP is {fate.score:.2f}.{doubt}"
 
 
 def _turned(tried: Reliance) -> str:

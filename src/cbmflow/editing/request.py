@@ -20,19 +20,50 @@ if TYPE_CHECKING:
 
 LAST = 0
 """To undo: the newest edit that is in force."""
+_LONGEST_REASON = 2000
+"""MLflow limits the length of the tag that holds it."""
+_LONGEST_PHRASE = 200
 _LISTING = "List all with: cbmflow concepts"
 
 
 @dataclass(frozen=True)
 class EditRequest:
-    image: Path | None
-    label: str | None
-    concept: str | None
-    ban: Sequence[str]
-    erase: bool
-    add: Sequence[str]
-    pin: Sequence[str]
-    undo: int | None
+    image: Path | None = None
+    label: str | None = None
+    concept: str | None = None
+    ban: Sequence[str] = ()
+    erase: bool = False
+    add: Sequence[str] = ()
+    pin: Sequence[str] = ()
+    rename: Sequence[tuple[str, str]] = ()
+    undo: int | None = None
+
+
+def check_record(reason: str, by: str | None) -> None:
+    if len(reason) + len(by or "") > _LONGEST_REASON:
+        raise UserError(f"The reason is over {_LONGEST_REASON} characters. Shorten it.")
+
+
+def pending(edits: list[Edit]) -> list[Edit]:
+    """Those that were made on the review page, and that no retrain from it has taken in yet."""
+    return [edit for edit in in_force(edits) if edit.made.parent and not edit.made.effect]
+
+
+def _phrase(typed: str, option: str) -> str:
+    if not (phrase := tidied(typed)) or not phrase.isprintable() or len(phrase) > _LONGEST_PHRASE:
+        raise UserError(f"--{option} needs a short phrase, such as 'a long green stem'.")
+    if is_pattern(phrase):
+        raise UserError(f"'{phrase}' is how patterns are named. Give a phrase for what can be seen.")
+    return phrase
+
+
+def _renaming(typed: str, new: str, fates: dict[str, Fate], classes: Sequence[str]) -> dict[str, str | None]:
+    concept, name = _kept(typed, fates), _phrase(new, "rename")
+    if name in fates and (fates[name].kept or fates[name].dropped_by in ("rename", "ban")):
+        raise UserError(f"The name '{name}' is taken. Choose another, or first undo the edit that uses it.")
+    if label := next((label for label in classes if stems_of(label) == stems_of(name)), None):
+        raise UserError(f"'{label}' is a class, and so would explain nothing. Give a phrase for what can be seen.")
+    return {"kind": "rename", "concept": concept, "name": name}
 
 
 def _undoing(edits: list[Edit], number: int) -> Edit:
@@ -63,7 +94,8 @@ def _check_against(edit: Edit, others: list[Edit]) -> None:
             raise UserError(f"That is edit {other.id} already. If it has no version yet, make one with: cbmflow run")
         opposed = {edit.kind, other.kind} in ({"ban", "pin"}, {"ban", "add"}) and not (edit.label or other.label)
         relabelled = edit.sha256 and edit.sha256 == other.sha256 and edit.label != other.label
-        if relabelled or (opposed and edit.concept == other.concept):
+        renamed = edit.name and other.name and (edit.concept == other.concept or edit.name == other.name)
+        if relabelled or renamed or (opposed and edit.concept == other.concept):
             raise UserError(f"That contradicts edit {other.id} ({other}). First use: cbmflow edit --undo {other.id}")
 
 
@@ -75,7 +107,8 @@ def entries_for(request: EditRequest, edits: list[Edit], model: ModelFolder, cop
     label = request.label and among(request.label, model.bottleneck.classes, "class", "")
     live, entries = in_force(edits), []
     # The model may be older than an edit that brought a concept in.
-    brought = {e.concept: Fate(e.concept, [], [], True, None, 0, None, None) for e in in_force(edits, "add", "pin")}
+    names = (edit.name or edit.concept for edit in in_force(edits, "add", "pin", "rename"))
+    brought = {name: Fate(name, [], [], True, None, 0, None, None) for name in names}
     if request.image and request.concept:
         image = {
             "image": printable(str(request.image)),
@@ -87,16 +120,14 @@ def entries_for(request: EditRequest, edits: list[Edit], model: ModelFolder, cop
         concept = _bannable(typed, [*fates, *brought])
         entries.append({"kind": "ban", "concept": concept, "label": label, "erase": request.erase})  # type: ignore[dict-item]
     for kind, typed in [*(("add", typed) for typed in request.add), *(("pin", typed) for typed in request.pin)]:
-        if not (concept := tidied(typed)) or not concept.isprintable():
-            raise UserError(f"--{kind} needs a short phrase, such as 'a long green stem'.")
-        if is_pattern(concept):
-            raise UserError(f"'{concept}' is how patterns are named. Give a phrase for what can be seen.")
+        concept = _phrase(typed, kind)
         concept = next(
             (name for name in (concept, *fates) if name in fates and name.casefold() == concept.casefold()), concept
         )
         if kind == "add" and concept in fates and fates[concept].kept:
             raise UserError(f"The model has '{concept}' already. To keep it in every retrain, use --pin.")
         entries.append({"kind": kind, "concept": concept})
+    entries += [_renaming(old, new, fates | brought, model.bottleneck.classes) for old, new in request.rename]
     made: list[Edit] = []
     for number, entry in enumerate(entries, max((edit.id for edit in edits), default=0) + 1):
         _check_against(edit := Edit.model_validate({"id": number, **entry}), live + made)

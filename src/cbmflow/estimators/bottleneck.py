@@ -18,6 +18,7 @@ from cbmflow.method.layer import HELD_OUT_ROWS, ConceptLayer, Lessons, standardi
 
 Cutoff = float | Literal["auto"]
 _LEAST_TEACHER_ROWS = 10
+_HELD_OUT_TEACHER_ROWS = 600
 _PRICE = 0.02
 """Over the count of classes, as the loss pulls on each class's weights that much less."""
 
@@ -101,9 +102,9 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
     ) -> Self:
         """Args:
             X, y: backbone features (N, d), and their labels. `validation` is another such pair, for the head.
-            teacher: CLIP embeddings (n, e) of the first n rows. A fifth, at most 2,000, is held out for agreement.
+            teacher: CLIP embeddings (n, e) of the first n rows. A fifth, at most 600, is held out for agreement.
             concepts, concept_embeddings: M names, and their CLIP embeddings (M, e).
-            proposed: each class's own concepts. Sensible rules then keep to those, and to the ones most like them.
+            proposed: each class's own concepts. Sensible rules then keep to those, and to what goes with them.
         Returns: the fitted model.
         Example:
             >>> model = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit(X, y, **taught)
@@ -126,7 +127,7 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
                 f"{features.shape[0]}."
             )
         order = np.random.default_rng(self.seed).permutation(taught)
-        held, rest = map(np.sort, np.split(order, [min(taught // 5, HELD_OUT_ROWS)]))
+        held, rest = map(np.sort, np.split(order, [min(taught // 5, _HELD_OUT_TEACHER_ROWS)]))
         embeddings, images = UnitRows(texts)[:], UnitRows(images)
 
         dropped = filters.absent(names, Subset(images, rest), embeddings, self.presence)
@@ -141,7 +142,8 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         self.dropped_, names, barred = dropped, [names[j] for j in kept], None
         if proposed and self.rules == "sensible":
             own = np.array([np.isin(names, list(proposed.get(label, ()))) for label in np.unique(np.asarray(y))])
-            barred = ~rules.plausible(own, embeddings[kept])
+            some = np.arange(0, features.shape[0], -(-features.shape[0] // rules.CORRELATED_ROWS))
+            barred = ~rules.plausible(own, layer.select(kept).transform(features[some]))
         return self.fit_head(features, y, layer.select(kept), names, validation, barred)
 
     def _left(self, names: list[str], dropped: filters.Drops) -> list[int]:
@@ -181,11 +183,13 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         validation: tuple[Any, Any] | None,
         barred: np.ndarray | None = None,
         patterns: int = 0,
+        confirmed: int = 0,
     ) -> Self:
         """The second half of `fit`, which leaves `layer` as it is.
 
         Args: `concepts` names the layer's outputs. The last `patterns` of them have no real name, and are used only
-            as far as they pay. The rest are as for `SparseHead.fit`.
+            as far as they pay. `confirmed` counts the names that people have borne out. The rest are as for
+            `SparseHead.fit`.
         Returns: the fitted model.
         Example:
             >>> other = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit_head(X, y, cbm.layer_, cbm.concepts_, None)
@@ -209,7 +213,8 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         if usable[:, competing].any():
             sizes = np.ones(len(usable)) if self.class_weight == "balanced" else np.bincount(labels)
-            self.head_ = rules.with_fewest_patterns(attempt, float(entropy(sizes)))
+            share = confirmed / max(int((~unnamed).sum()), 1)
+            self.head_ = rules.with_fewest_patterns(attempt, float(entropy(sizes)), share)
         else:
             self.head_ = attempt(1).head
         self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement

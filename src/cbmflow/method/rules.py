@@ -12,15 +12,20 @@ from cbmflow.method.layer import ConceptLayer
 
 Head = TypeVar("Head")
 
+CORRELATED_ROWS = 5000
+"""Enough training images to tell which concepts go together."""
 _LEAST_LEAD = 0.1
 """In standard deviations, of a class over the others."""
 _MOST_NAMES = 64
 _MOST_PATTERNS = 24
-_NEIGHBOURS = 0.1
+_NEIGHBOURS = 0.15
 """As a share of the pool."""
 _LEAST_EASE = 0.015
 _HALVINGS = 6
-_SHARE_OF_MISSED = 0.6
+_SHARE_OF_MISSED = 0.55
+_BESIDE_CONFIRMED = 0.15
+_KEENER_IF_CONFIRMED = 0.75
+"""Confirmed names are seldom false, so as much of the explanation is true with a few more patterns beside them."""
 _ABOUT_AS_WELL = 0.08
 """In log loss."""
 
@@ -73,16 +78,16 @@ def shown(
     return names | _highest(lead, usable & unnamed, max(_MOST_PATTERNS, room))
 
 
-def plausible(own: np.ndarray, texts: np.ndarray) -> np.ndarray:
-    """(K, M): what was proposed for a class, as `own` marks, and what is most like that by the `texts` (M, e).
+def plausible(own: np.ndarray, activations: np.ndarray) -> np.ndarray:
+    """(K, M): what was proposed for a class, as `own` marks, and what goes with that most in the `activations` (n, M).
 
     A concept that was proposed for no class suits any, and so does any concept for a class that has none of its own.
     """
     if not own.any():
         return ~own
-    texts = UnitRows(texts)[:]
-    likeness = np.stack([(texts @ texts[mine].T).max(axis=1, initial=-1) for mine in own])
-    near = _highest(likeness, np.ones_like(own), int(_NEIGHBOURS * len(texts)))
+    columns = UnitRows((activations - activations.mean(axis=0)).T)[:]
+    likeness = np.stack([(columns @ columns[mine].T).max(axis=1, initial=-1) for mine in own])
+    near = _highest(likeness, np.ones_like(own), int(_NEIGHBOURS * len(columns)))
     return own | near | ~own.any(axis=0) | ~own.any(axis=1, keepdims=True)
 
 
@@ -101,19 +106,21 @@ def contribution_sizes(counted: np.ndarray, coef: np.ndarray, intercept: np.ndar
     return abs(coef[(counted @ coef.T + intercept).argmax(axis=1)] * counted).sum(axis=0)
 
 
-def with_fewest_patterns(attempt: Callable[[float], Attempt[Head]], blind_loss: float) -> Head:
+def with_fewest_patterns(attempt: Callable[[float], Attempt[Head]], blind_loss: float, confirmed: float = 0) -> Head:
     """The best head whose patterns carry less of the decisions than the names leave open.
 
     They carry more only if the loss would otherwise be far above that of a head which uses them freely.
 
     `attempt` takes the ease of using a pattern, from 0 for none to 1 for as easily as a name.
     `blind_loss` is the log loss of a head that knows only the classes' sizes.
+    `confirmed` is the share of the names that people have confirmed.
     """
     named, easiest = attempt(0.0), attempt(1.0)
-    if named.loss <= easiest.loss + _ABOUT_AS_WELL:
+    if named.loss <= easiest.loss + _ABOUT_AS_WELL * (1 - _KEENER_IF_CONFIRMED * confirmed):
         return named.head
     missed = min(1.0, (named.loss - easiest.loss) / max(blind_loss - easiest.loss, 1e-6))
-    room, far_above = _SHARE_OF_MISSED * missed, 2 * easiest.loss + _ABOUT_AS_WELL / 2
+    room = max(_SHARE_OF_MISSED * missed, _BESIDE_CONFIRMED * confirmed)
+    far_above = 2 * easiest.loss + _ABOUT_AS_WELL / 2
     tried, low, high = [named, easiest], _LEAST_EASE, 1.0
     for _ in range(_HALVINGS if easiest.patterns > room else 0):
         ease = math.sqrt(low * high)

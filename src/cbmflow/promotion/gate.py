@@ -7,6 +7,7 @@ from typing import Literal
 from pydantic import BaseModel
 
 from cbmflow.audit import measures
+from cbmflow.audit.findings import Verdict
 from cbmflow.params import PromotionParams
 from cbmflow.promotion import comparison
 from cbmflow.promotion.comparison import ROUNDING, AddedLabels, Comparison
@@ -40,6 +41,14 @@ class Ruling(BaseModel):
     best: int | None
     """The past champion that later versions must also match while this one is champion. None if it is the best."""
     settings: PromotionParams
+
+    def qualify(self, verdict: Verdict) -> Verdict:
+        """A version that the gate doubts is never clear, whatever its own audit found."""
+        doubts = any(check.result in ("hold", "fail") and check.kind != "review" for check in self.checks)
+        if verdict.level != "clear" or not doubts:
+            return verdict
+        deed = "rejected this version" if self.outcome == "rejected" else "held this version for a person to decide"
+        return Verdict("warning", f"The gate {deed}, so read why before you use it")
 
 
 def judge(

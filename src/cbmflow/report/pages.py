@@ -8,12 +8,16 @@ from typing import Any
 
 from jinja2 import pass_context
 from jinja2.runtime import Context
+from markupsafe import Markup
 
 from cbmflow.audit.checks import registry
 from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.concepts.filters import FILTERS
 from cbmflow.data.depth import FULL_DEPTH
+from cbmflow.files import digest
 from cbmflow.method.standing import shown_as
+from cbmflow.method.truth import Estimate
+from cbmflow.params import fields
 from cbmflow.report import charts
 from cbmflow.report.pictures import Pixels, case_pictures
 from cbmflow.report.rendering import environment, render
@@ -22,7 +26,11 @@ from cbmflow.report.thumbnails import thumbnail
 Locate = Callable[[str], Path | None]
 """Finds an image by its content hash. A page that is given none has no photo."""
 
-_SMALL, _LARGE = 80, 168
+_SMALL, _MEDIUM, _LARGE = 128, 200, 360
+_LEADING = 40
+"""The concepts with the most weight have large pictures."""
+_MANY = 200
+"""With more concepts, the others have fewer and smaller pictures, so that the page stays small."""
 _LISTED = 48
 _BASELINES = {
     "dense": ("Dense probe", "uses every backbone feature, and no concept"),
@@ -42,7 +50,21 @@ def _named(context: Context, concept: str) -> str:
     return shown_as(concept, context.get("evidence_of", {}).get(concept, ""))
 
 
-_templates.filters["named"] = _named
+def _anchor(name: str, kind: str = "concept") -> str:
+    return f"{kind}-{digest(name)[:10]}"
+
+
+@pass_context
+def _linked(context: Context, concept: str) -> str:
+    """A link to its card, on a page that has one."""
+    if concept not in context.get("cards", {}):
+        return _named(context, concept)
+    return Markup('<a href="#{}">{}</a>').format(_anchor(concept), _named(context, concept))
+
+
+_templates.filters |= {"named": _named, "anchor": _anchor, "linked": _linked}
+_templates.filters["ranged"] = lambda estimate: str(Estimate(**estimate))
+_templates.tests["technical"] = lambda text: "cbmflow " in text or any(key in text for key in fields() if "." in key)
 
 
 def _pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict[str, Any]:
@@ -59,22 +81,35 @@ def _thumbnails(images: Mapping[str, int], locate: Locate | None, bit_depth: int
 
 
 def _flipped(changes: Mapping[str, Any] | None) -> dict[str, int]:
-    return {flip["image"]["sha256"]: _LARGE for flip in (changes["flips"][:_LISTED] if changes else [])}
+    return {flip["image"]["sha256"]: _MEDIUM for flip in (changes["flips"][:_LISTED] if changes else [])}
 
 
-def _pictured(audit: Mapping[str, Any]) -> dict[str, int]:
-    small = [image for profile in audit["profiles"] for image in profile["highest"] + profile["lowest"]]
+def _cards(profiles: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
+    """By concept, its profile with the pictures that are shown, and their `side`."""
+    cards = {}
+    for rank, profile in enumerate(profiles):
+        is_brief = rank >= _LEADING and len(profiles) > _MANY
+        side, (high, low) = _LARGE if rank < _LEADING else _MEDIUM, (2, 1) if is_brief else (4, 2)
+        shown = {"highest": profile["highest"][:high], "lowest": profile["lowest"][:low]}
+        cards[profile["concept"]] = {**profile, **shown, "side": _SMALL if is_brief else side}
+    return cards
+
+
+def _pictured(audit: Mapping[str, Any], cards: Mapping[str, Any]) -> dict[str, int]:
     large = [image for shortcut in audit["shortcuts"]["found"][:_LISTED] for image in shortcut["examples"]]
     large += [suspect["image"] for suspect in (audit["labels"]["suspects"][:_LISTED] if audit["labels"] else [])]
     pairs = audit["copies"]["leaks"][:_LISTED] + audit["copies"]["clashes"][:_LISTED]
     large += [pair[side] for pair in pairs for side in ("image", "other")]
-    sides = {image["sha256"]: side for images, side in ((small, _SMALL), (large, _LARGE)) for image in images}
-    return sides | _flipped(audit["changes"])
+    sides = dict.fromkeys((image["sha256"] for image in large), _MEDIUM) | _flipped(audit["changes"])
+    for card in cards.values():
+        for sha256 in (image["sha256"] for image in card["highest"] + card["lowest"]):
+            sides[sha256] = max(sides.get(sha256, 0), card["side"])
+    return sides
 
 
 def _scripted(template: str, **values: Any) -> bytes:
     folder = resources.files("cbmflow.report.templates")
-    script = "".join((folder / name).read_text(encoding="utf-8") for name in ("audit.js", "sliders.js"))
+    script = "".join((folder / name).read_text(encoding="utf-8") for name in ("audit.js", "flow.js", "sliders.js"))
     return render(_templates, template, script, listed=_LISTED, **values)
 
 
@@ -106,8 +141,10 @@ def notebook_view(result: Any) -> str:
     return _templates.get_template("notebook.html").render(result=result)
 
 
-def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locate | None) -> bytes:
-    """`pixels` follows the examples."""
+def audit_page(
+    audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locate | None, outlines: Mapping[str, Any] | None = None
+) -> bytes:
+    """`pixels` follows the examples. `outlines` are by concept and content hash."""
     audit = {"gate": None, "changes": None, "edits": [], **audit}
     photos, names = locate is not None, {name: title for name, (title, _) in _BASELINES.items()}
     with charts.styled():
@@ -117,11 +154,14 @@ def audit_page(audit: Mapping[str, Any], pixels: Sequence[Pixels], locate: Locat
             "calibration": charts.calibration(audit["calibration"]["bins"]) if audit["calibration"] else None,
             "dependence": list(map(charts.dependence, audit["dependence"])),
         }
-    thumbnails = _thumbnails(_pictured(audit), locate, audit["lineage"]["backbone"].get("bit_depth", FULL_DEPTH))
+    cards = _cards(audit["profiles"])
+    thumbnails = _thumbnails(_pictured(audit, cards), locate, audit["lineage"]["backbone"].get("bit_depth", FULL_DEPTH))
     return _scripted(
         "audit.html",
         audit=audit,
         drawn=drawn,
+        cards=cards,
+        outlines=outlines or {},
         photos=photos,
         thumbnails=thumbnails,
         baselines=_BASELINES,

@@ -31,11 +31,17 @@ def case_pictures(case: Mapping[str, Any], pixels: Pixels, photos: bool) -> dict
     figure.axes[0].imshow(view)
     weights = np.array([region["weight"] for region in case["lime"]["regions"]])
     names = {index: chr(ord("A") + rank) for rank, index in enumerate(case["lime"]["top"])}
+
+    def concept_map(found: Mapping[str, Any]) -> str:
+        """LIME's where that fits, and else occlusion's, which needs no fit."""
+        regions, values = (segments, found["weights"]) if found["fits"] else (cells, found["drops"])
+        return _heat_map(view, regions, np.array(values))
+
     return {
         "photo": _uri(figure),
         "lime": _heat_map(view, segments, weights, names),
         "occlusion": _heat_map(view, cells, drops.ravel()),
-        "concepts": [_heat_map(view, segments, np.array(found["weights"])) for found in case["concept_maps"]],
+        "concepts": [concept_map(found) for found in case["concept_maps"]],
     }
 
 

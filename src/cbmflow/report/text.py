@@ -19,11 +19,12 @@ def evidence_line(shares: Mapping[str, float]) -> str:
     return f"  Evidence  of the decisions, {', '.join(parts)}"
 
 
-def _moves(changes: Sequence[Mapping[str, Any]], case: Mapping[str, Any]) -> str:
+def _moves(changes: Sequence[Mapping[str, Any]], case: Mapping[str, Any], printed: str = "") -> str:
     evidence = {slider["concept"]: slider["evidence"] for slider in case["sliders"]}
     named = (shown_as(f"'{change['concept']}'", evidence[change["concept"]]) for change in changes)
     return ", ".join(
-        f"{name} from {c['before']:+.2f} to {c['after']:+.2f}" for name, c in zip(named, changes, strict=True)
+        f"{name} from {change['before']:+.2f} to {printed or format(change['after'], '+.2f')}"
+        for name, change in zip(named, changes, strict=True)
     )
 
 
@@ -32,7 +33,7 @@ def what_if_lines(case: Mapping[str, Any]) -> Iterator[str]:
         was = f"{made['label_before']} ({min(made['probability_before'], 0.999):.1%})"
         yield f"That is with {_moves(made['changes'], case)}. The model's own answer is {was}."
     if one := case["flips"]["one_concept"]:
-        yield f"One concept makes it {one['label']}: {_moves(one['changes'], case)}."
+        yield f"One concept makes it {one['label']}: {_moves(one['changes'], case, one['printed'])}."
     if least := case["flips"]["smallest"]:
         yield (
             f"The smallest change makes it {least['label']}: {least['distance']:.2f} standard deviations in all, over "
@@ -61,8 +62,10 @@ def change_lines(changes: Mapping[str, Any], detail: bool = False) -> Iterator[s
     if settings := changes["settings"]:
         yield "  Settings  " + "; ".join(f"{s['name']} from {s['before']} to {s['after']}" for s in settings)
     doubted = dict.fromkeys(changes.get("unsupported", []), "unsupported")
-    gained = [shown_as(name, doubted.get(name, "")) for name in changes["concepts"]["added"]]
-    yield f"  Concepts  {_came_and_went({**changes['concepts'], 'added': gained}, 'gained', 'lost')}"
+    concepts = {
+        key: [shown_as(name, doubted.get(name, "")) for name in some] for key, some in changes["concepts"].items()
+    }
+    yield f"  Concepts  {_came_and_went(concepts, 'gained', 'lost')}"
     labels = [rule["label"] for rule in changes["rules"]]
     yield f"  Rules     changed for {quoted(labels)}" if labels else "  Rules     the same"
     shown = _SHOWN if detail else 0

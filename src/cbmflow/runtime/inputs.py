@@ -8,6 +8,7 @@ from typing import Literal
 
 from cbmflow import files
 from cbmflow.concepts import filters
+from cbmflow.concepts.labels.table import LabelTable, read_label_table
 from cbmflow.concepts.names import check_meaningful
 from cbmflow.concepts.sources.base import ConceptSource
 from cbmflow.concepts.sources.file import FileSource, matching
@@ -30,6 +31,7 @@ from cbmflow.stores.layout import LEDGER, RAW_CONCEPTS
 from cbmflow.stores.workspace import Workspace
 
 _FROM_SNAPSHOT = "from-snapshot"
+_ABOUT_ANSWERS = ("concepts.labels", "concepts.judge")
 
 
 Source = Literal["live", "clone", "snapshot"]
@@ -51,12 +53,13 @@ class Inputs:
         self.params, self.counts, self.listing, self.sources = params, counts, listing, sources
         self.classes = sorted(counts)
         self.settings_digest, self.edits = workspace.settings_digest(), edit_log.read(workspace.root)
+        self.label_table: LabelTable | None = None
         self.has_second_round = bool(sources and params.concepts.second_round)
 
     def announce(self) -> None:
         """Say what will be trained on, while it still costs nothing to stop."""
         log.info("%s", "\n".join(class_lines(self.counts)))
-        for note in self.listing.notes if self.listing else ():
+        for note in (note for part in (self.listing, self.label_table) if part for note in part.notes):
             log.warning("%s", note)
 
     def own_file(self, item: Item) -> Path | None:
@@ -96,6 +99,7 @@ def _from_snapshot(workspace: Workspace, params: Params, source: Source) -> Inpu
         return Inputs(workspace, params, counts, None, [])
     locked = Params().flat() | dict(flatten(dvc.locked_stage((root / dvc.LOCK).read_bytes())["params"]))
     settings = {key: value for key, value in params.flat().items() if key.startswith(("concepts.", "llm.model"))}
+    settings = {key: value for key, value in settings.items() if not key.startswith(_ABOUT_ANSWERS)}
     named = [workspace.path_of(setting) for setting in paths_among(settings).values()]
     if all(value == locked[key] for key, value in settings.items()) and not (named and all(map(matching, named))):
         return Inputs(workspace, params, counts, None, [])
@@ -126,7 +130,7 @@ def current_inputs(workspace: Workspace, source: Source, checked: Inputs | None 
         checked = _read(workspace, params, source)
         checked.announce()
     inputs = Inputs(workspace, params, checked.counts, checked.listing, checked.sources)
-    inputs.settings_digest = settings_digest
+    inputs.settings_digest, inputs.label_table = settings_digest, checked.label_table
     check_names(workspace, inputs)
     return inputs
 
@@ -134,7 +138,12 @@ def current_inputs(workspace: Workspace, source: Source, checked: Inputs | None 
 def _read(workspace: Workspace, params: Params, source: Source) -> Inputs:
     """List the data and read the concept file. The workspace is made only once the user's data has passed."""
     if source != "live":
-        return _from_snapshot(workspace, params, source)
+        inputs = _from_snapshot(workspace, params, source)
+        if source == "clone" and params.concepts.labels and workspace.path_of(params.concepts.labels).exists():
+            inputs.label_table = read_label_table(
+                workspace.path_of(params.concepts.labels), inputs.classes, params.data
+            )
+        return inputs
     sources = open_sources(params, workspace.path_of)
     if params.data.path is None:
         manifest = workspace.snapshot.manifest
@@ -152,7 +161,10 @@ def _read(workspace: Workspace, params: Params, source: Source) -> Inputs:
             listing = list_data(root, params.data, names, within)
             check_each_class_opens(listing)
     inputs = Inputs(workspace, params, listing.counts, listing, sources)
-    if len(sources) == 1 and isinstance(own := sources[0], FileSource) and not in_force(inputs.edits, "add", "pin"):
+    if params.concepts.labels:
+        inputs.label_table = read_label_table(workspace.path_of(params.concepts.labels), inputs.classes, params.data)
+    is_all = len(sources) == 1 and not inputs.label_table and not in_force(inputs.edits, "add", "pin")
+    if is_all and isinstance(own := sources[0], FileSource):
         filters.survivors(own.concepts, filters.by_wording(own.concepts, listing.classes, params.filters))
     workspace.create()
     (workspace.private / _FROM_SNAPSHOT).unlink(missing_ok=True)

@@ -41,7 +41,7 @@ CREATE TABLE concepts (
 CREATE TABLE predictions (version INTEGER, path TEXT, sha256 TEXT, label TEXT, predicted TEXT, probability DOUBLE);
 COMMIT;
 """
-_LATER_CONCEPT_COLUMNS = ("evidence TEXT", "support DOUBLE", "doubt TEXT")
+_LATER_CONCEPT_COLUMNS = ("evidence TEXT", "support DOUBLE", "doubt TEXT", "truth DOUBLE")
 
 
 def shard_bytes(encoder: str, hashes: Sequence[str], vectors: np.ndarray) -> bytes:

@@ -15,8 +15,9 @@ from cbmflow.stores import dvc
 from cbmflow.stores.layout import EDIT_IMAGES, EDITS
 from cbmflow.stores.workspace import Workspace
 
-FORMAT = 1
-_EMPTY = f"# Every run applies these. Take one back with: cbmflow edit --undo ID\nformat: {FORMAT}\nedits:\n"
+FORMAT = 2
+"""It adds renames. A file without any stays at 1."""
+_EMPTY = "# Every run applies these. Take one back with: cbmflow edit --undo ID\nformat: 1\nedits:\n"
 
 
 def _tree(path: Path) -> Any:
@@ -50,19 +51,26 @@ def _plain(edit: Edit) -> dict[str, Any]:
 
 
 def as_bytes(edits: Sequence[Edit]) -> bytes:
-    return render(YAML().load(_EMPTY) | {"edits": list(map(_plain, edits))})
+    return _rendered(YAML().load(_EMPTY) | {"edits": list(map(_plain, edits))})
+
+
+def _rendered(tree: Any) -> bytes:
+    if any(entry["kind"] == "rename" for entry in tree["edits"]):
+        tree["format"] = FORMAT
+    return render(tree)
 
 
 def save(workspace: Workspace, changed: Sequence[Edit]) -> None:
-    """Add these edits, or mark them undone. The user's comments stay."""
+    """Add these edits, or record their effect or undoing. The user's comments stay."""
     tree = _tree(workspace.root / EDITS)
     listed = {int(entry["id"]): entry for entry in tree["edits"]}
     for edit in changed:
         if edit.id in listed:
-            listed[edit.id]["undone"] = _plain(edit)["undone"]
+            act = "undone" if edit.undone else "made"
+            listed[edit.id][act] = _plain(edit)[act]
         else:
             tree["edits"].append(_plain(edit))
-    files.write(workspace.root / EDITS, render(tree))
+    files.write(workspace.root / EDITS, _rendered(tree))
 
 
 def keep_image(workspace: Workspace, data: bytes) -> None:

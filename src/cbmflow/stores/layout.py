@@ -9,6 +9,7 @@ FILTERED_CONCEPTS = "concepts/filtered.json"
 METRICS = "metrics.json"
 RECIPES = "versions"
 EDITS = "edits.yaml"
+ANSWERS = "answers.jsonl"
 EDIT_IMAGES = "edit-images"
 VERSIONED = (SNAPSHOT, LEDGER, RAW_CONCEPTS, FILTERED_CONCEPTS)
 """What DVC keeps."""

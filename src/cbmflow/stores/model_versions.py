@@ -10,12 +10,13 @@ import numpy as np
 from cbmflow import files
 from cbmflow.audit import summary
 from cbmflow.audit.record import AuditRecord
+from cbmflow.concepts.labels.layer import Prior, read_priors
 from cbmflow.data.dataset import Dataset
 from cbmflow.edits import Edit, edits_version
 from cbmflow.encoders import packed
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import PACKED, EncoderSpec, current_sha256
-from cbmflow.errors import CbmflowError, check_format
+from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.logs import log
 from cbmflow.matrices import spans
 from cbmflow.model_folder import ModelFolder
@@ -24,7 +25,7 @@ from cbmflow.promotion.model_version import ModelVersion
 from cbmflow.stores import dvc, edit_log, migrations
 from cbmflow.stores.duckdb import Database
 from cbmflow.stores.layout import EDITS, PARAMS, RAW_CONCEPTS
-from cbmflow.stores.mlflow.registry import AUDIT, BASELINES, Registry
+from cbmflow.stores.mlflow.registry import AUDIT, BASELINES, PRIORS, Registry
 from cbmflow.stores.workspace import Workspace
 
 
@@ -60,6 +61,14 @@ class RegisteredVersion(ModelVersion):
 
     def has_images(self) -> bool:
         return bool(self.dataset) and all(path.exists() for path in self.images.values())
+
+    def require_images(self) -> Dataset:
+        if not self.dataset or not self.has_images():
+            raise UserError(
+                f"DVC's cache lacks the data of version {self.number}. Fetch it with: dvc fetch --all-commits. Or "
+                "choose a newer version, with --model."
+            )
+        return self.dataset
 
 
 def _audit_record(attached: Path, number: int) -> AuditRecord:
@@ -110,6 +119,10 @@ class ModelVersions:
     def baselines(self, version: RegisteredVersion) -> dict[str, bytes]:
         with self.registry.attached(version.number, [BASELINES]) as attached:
             return {path.stem: path.read_bytes() for path in sorted(attached.glob(f"{BASELINES}/*"))}
+
+    def priors(self, version: RegisteredVersion) -> dict[str, Prior] | None:
+        with self.registry.attached(version.number, [PRIORS]) as attached:
+            return read_priors((attached / PRIORS).read_bytes()) if (attached / PRIORS).exists() else None
 
     def pool_and_lock(self, version: RegisteredVersion) -> tuple[bytes, bytes]:
         with self.registry.attached(version.number, [RAW_CONCEPTS, dvc.LOCK]) as attached:

@@ -53,6 +53,9 @@ class Promotions:
                         status.version,
                     )
 
+    def next_number(self) -> int:
+        return max(self.newest() or 0, self.missing().last_number()) + 1
+
     def newest(self) -> int | None:
         return max((entry.version for entry in self.registry.listed()), default=None)
 

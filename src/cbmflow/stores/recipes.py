@@ -19,7 +19,7 @@ from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.mlflow.tags import read_statuses
 from cbmflow.stores.workspace import EncoderChoice, Workspace
 
-FORMAT = 3
+FORMAT = 4
 
 
 class _Format(BaseModel):

@@ -23,7 +23,18 @@ from cbmflow.logs import log
 from cbmflow.params import DataParams, ParamsFile
 from cbmflow.stores import dvc, git
 from cbmflow.stores.addresses import Addresses
-from cbmflow.stores.layout import DVC_CONFIG, EDIT_IMAGES, EDITS, MARKER, METRICS, PARAMS, RECIPES, SNAPSHOT, VERSIONED
+from cbmflow.stores.layout import (
+    ANSWERS,
+    DVC_CONFIG,
+    EDIT_IMAGES,
+    EDITS,
+    MARKER,
+    METRICS,
+    PARAMS,
+    RECIPES,
+    SNAPSHOT,
+    VERSIONED,
+)
 
 FORMAT = 1
 
@@ -32,6 +43,7 @@ _COMMITTED = (
     PARAMS,
     METRICS,
     EDITS,
+    ANSWERS,
     f"{EDIT_IMAGES}/.gitignore",
     "dvc.yaml",
     "dvc.lock",

@@ -28,6 +28,7 @@ class PicturedImage:
     path: str
     sha256: str
     activation: float
+    label: str
 
 
 @dataclass(frozen=True)
@@ -77,7 +78,7 @@ def profiles(bottleneck: Bottleneck, groups: list[list[str]], items: Sequence[It
     coef, found = bottleneck.coef.cpu().numpy(), []
     for j, name in enumerate(names):
         shown = [
-            PicturedImage(items[row].path, items[row].sha256, round(value, 2))
+            PicturedImage(items[row].path, items[row].sha256, round(value, 2), items[row].label)
             for row, value in zip(rows[:, j].tolist(), values[:, j].tolist(), strict=True)
         ]
         weights = {bottleneck.classes[k]: float(coef[k, j]) for k in np.argsort(-coef[:, j]) if coef[k, j]}
@@ -123,7 +124,7 @@ class ConceptCheck(Check):
     def run(self, evidence: Evidence) -> CheckResult:
         model, known, fates = evidence.model.bottleneck, evidence.known, evidence.model.fates
         proposed, groups = [fate for fate in fates if fate.evidence != "unnamed"], evidence.model.groups or []
-        scores = [fate.score for fate in proposed if fate.kept]
+        scores = [fate.score for fate in proposed if fate.kept and fate.evidence != "confirmed" and fate.score]
         agreement = fmean(scores) if scores else None
         shuffled = (np.flatnonzero(known) if known.any() else np.arange(len(known)))[:SHUFFLED_IMAGES]
         targets = np.where(known, evidence.truth, evidence.answers)[shuffled]

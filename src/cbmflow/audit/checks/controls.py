@@ -48,7 +48,7 @@ def findings(baselines: Sequence[Baseline]) -> Iterator[Finding]:
             f"The concepts do no better{'' if plain else ', within the margin of error,'} than "
             + " or ".join(f"{CONTROLS[baseline.name]} ({baseline.accuracy.value:.1%})" for baseline in level)
             + " in their place. The accuracy is therefore no evidence that the concepts' names explain it.",
-            "Judge each concept by its pictures. With a lower head.nec, the choice of concepts counts for more.",
+            "Judge each concept by its pictures, and by the evidence for its name.",
         )
 
 

@@ -7,7 +7,7 @@ from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.audit.evidence import Evidence
 from cbmflow.audit.findings import Finding
 from cbmflow.concepts.evidence import LEAST_IMAGES
-from cbmflow.concepts.filters import FilteredConcepts
+from cbmflow.concepts.filters import Fate, FilteredConcepts
 from cbmflow.matrices import spans
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.standing import Standing
@@ -17,7 +17,7 @@ KIND = "unverified_concepts"
 _MOSTLY = 0.5
 _BETTER_TEACHER = (
     "Say what the images show in concepts.domain, or set teacher.model to one from their field, such as "
-    "hf-hub:imageomics/bioclip."
+    "hf-hub:imageomics/bioclip. Or teach the names yourself, with: cbmflow review"
 )
 
 
@@ -30,6 +30,8 @@ def findings(model: Bottleneck, filtered: FilteredConcepts, shares: Mapping[Stan
     ]
     if not (test := filtered.test):
         message = "No concept's name was tested, so the explanations may be exact sums of false names."
+        if "confirmed" in model.evidence:
+            message = "Only the names that people answered about were tested, so the others may be false."
         yield Finding(
             KIND,
             "warning",
@@ -40,31 +42,37 @@ def findings(model: Bottleneck, filtered: FilteredConcepts, shares: Mapping[Stan
         yield Finding(
             KIND,
             "warning",
-            f"{shares['unsupported']:.0%} of the decisions rests on pinned names that failed their test: "
-            f"{quoted(doubted)}.",
-            "Look at their pictures, and undo the pin of any that does not hold.",
+            f"{shares['unsupported']:.0%} of the decisions rests on names that nothing bears out: {quoted(doubted)}.",
+            "Check them with cbmflow review, and undo the pin or rename of any that does not hold.",
         )
     if test and not test.understood:
         tested = [fate for fate in filtered.concepts if fate.support is not None]
         held = sum(fate.evidence == "supported" for fate in tested)
+        is_taught = shares["confirmed"] >= _MOSTLY and not shares["supported"] + shares["unsupported"]
+        outcome = f"{held} of {counted(len(tested), 'name', 'names')} passed the test"
         yield Finding(
-            KIND,
-            "warning",
-            f"The teacher does not understand these images: {held} of {counted(len(tested), 'name', 'names')} passed "
-            "the test.",
-            _BETTER_TEACHER,
+            "taught_concepts" if is_taught else KIND,
+            "info" if is_taught else "warning",
+            "The teacher does not understand these images: "
+            + ("every name in use was taught and confirmed by people's answers." if is_taught else f"{outcome}."),
+            "Teach any further name too, with: cbmflow review" if is_taught else _BETTER_TEACHER,
         )
     if shares["unnamed"] >= _MOSTLY:
         yield Finding(
             "unnamed_patterns",
             "info",
             f"The model is mostly unnamed patterns, which carry {shares['unnamed']:.0%} of its decisions.",
-            "Judge each by its pictures. To name more, list what tells the classes apart in concepts.file.",
+            "Judge each by its pictures, and name it with: cbmflow review",
         )
 
 
+def _is_lost(fate: Fate) -> bool:
+    is_listed = not {"file", "labels"}.isdisjoint(fate.sources)
+    return is_listed and not fate.kept and fate.dropped_by not in ("ban", "rename")
+
+
 def _about_losses(filtered: FilteredConcepts) -> Iterator[Finding]:
-    if lost := [f for f in filtered.concepts if "file" in f.sources and not f.kept and f.dropped_by != "ban"]:
+    if lost := [f for f in filtered.concepts if _is_lost(f)]:
         yield Finding(
             "dropped_concepts",
             "info",

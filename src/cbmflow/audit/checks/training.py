@@ -25,5 +25,5 @@ class TrainingCheck(Check):
             result.report("reduced_precision", "warning", message, step)
         if not training.converged:
             message = "The solver stopped short of the best head; the metric head_gap says by how much at most."
-            result.report("not_converged", "warning", message, "Lower head.nec, or raise head.lam.")
+            result.report("not_converged", "warning", message, "Train it again with shorter rules.")
         return result

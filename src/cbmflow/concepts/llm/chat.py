@@ -5,7 +5,7 @@ from typing import Any
 
 import openai
 
-from cbmflow.concepts.llm.questions import Question, Reply
+from cbmflow.concepts.llm.questions import Reply, Request
 
 _FORMS = (
     ("max_completion_tokens", "max_tokens", "seed"),
@@ -39,7 +39,7 @@ class Chat:
         self._room = _ROOMS[0]
         self._choosing_form = threading.Lock()
 
-    def ask(self, question: Question) -> Reply:
+    def ask(self, question: Request) -> Reply:
         for room in _ROOMS[_ROOMS.index(self._room) :]:
             reply = self._ask_in_any_form(question, room)
             if not reply.cut_off or len(reply.answer() or "") >= _FULL_ANSWER:
@@ -47,7 +47,7 @@ class Chat:
                 break
         return reply
 
-    def _ask_in_any_form(self, question: Question, room: int) -> Reply:
+    def _ask_in_any_form(self, question: Request, room: int) -> Reply:
         """Servers word a rejection in any way, so the forms are tried in turn. The last one's error is the true one."""
         form = self._form
         try:
@@ -69,7 +69,7 @@ class Chat:
                 raise rejection
         return self._ask_in_any_form(question, room)  # another thread has found a form meanwhile
 
-    def _send(self, question: Question, room: int, form: tuple[str, ...]) -> Reply:
+    def _send(self, question: Request, room: int, form: tuple[str, ...]) -> Reply:
         request: dict[str, Any] = {"model": self.model, "messages": question.messages()}
         request |= {name: question.sampling_seed() if name == "seed" else room for name in form}
         try:

@@ -2,8 +2,9 @@
 
 import re
 import unicodedata
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, replace
+from typing import Any, Protocol
 
 from cbmflow.concepts.llm.thinking import BULLET, answer_in
 from cbmflow.concepts.names import words
@@ -61,6 +62,13 @@ _BEFORE_A_COMMA = re.compile(r"([\w-]+),(?= (?!an? |the )[^()\n]*\()", re.IGNORE
 _REFUSAL = re.compile(r"^\W*(i['\u2019]m|i|sorry|unfortunately|as an ai|my apologies)\b(?!-)", re.IGNORECASE)
 _MOST_ITEMS = 128
 """Of a list that never ended."""
+
+
+class Request(Protocol):
+    """What a server can be asked."""
+
+    def messages(self) -> Sequence[Mapping[str, Any]]: ...
+    def sampling_seed(self) -> int: ...
 
 
 @dataclass(frozen=True)

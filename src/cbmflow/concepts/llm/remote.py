@@ -4,9 +4,10 @@ import os
 import re
 from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor, as_completed
+from typing import TypeVar
 from urllib.parse import unquote, urlsplit
 
-from cbmflow.concepts.llm.questions import Question, Reply
+from cbmflow.concepts.llm.questions import Reply, Request
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.logs import without_requests
 from cbmflow.params import LlmParams
@@ -23,6 +24,7 @@ _NO_CREDIT = re.compile(
     re.IGNORECASE,
 )
 _LONG_SECRET = 12
+Asked = TypeVar("Asked", bound=Request)
 
 
 def configured() -> bool:
@@ -32,8 +34,9 @@ def configured() -> bool:
 class RemoteLlm:
     batch = 1
 
-    def __init__(self, params: LlmParams) -> None:
-        self.params = params
+    def __init__(self, params: LlmParams, setting: str = "llm.model") -> None:
+        """`setting` is the one that names the model."""
+        self.params, self._setting = params, setting
         self.url = os.environ.get("OPENAI_BASE_URL") or _OPENAI
         self.model = params.model or DEFAULT_MODELS[-1]
         self.former_models: tuple[str, ...] = () if params.model else DEFAULT_MODELS[:-1]
@@ -50,7 +53,7 @@ class RemoteLlm:
         self.place = f" at {self.server}"
         self.key = self.model + self.place
 
-    def answer(self, questions: Sequence[Question]) -> Iterator[tuple[Question, Reply]]:
+    def answer(self, questions: Sequence[Asked]) -> Iterator[tuple[Asked, Reply]]:
         """Yield replies as they arrive. After a failure nothing more is asked, and what was under way is yielded."""
         import openai
 
@@ -62,7 +65,7 @@ class RemoteLlm:
         )
         chat = Chat(client, self.model)
 
-        def ask(question: Question) -> Reply | None:
+        def ask(question: Asked) -> Reply | None:
             nonlocal failure
             if failure:
                 return None
@@ -107,12 +110,12 @@ class RemoteLlm:
         if status == 403:
             return UserError(
                 f"{server} denies access to the model '{self.model}' ({detail}). Ask for access to it, or set "
-                "llm.model to a model that your account may use."
+                f"{self._setting} to a model that your account may use."
             )
         if status in (400, 404, 410, 422):
             return UserError(
-                f"{server} refused a request for the model '{self.model}' ({detail}). Set llm.model to a model that "
-                "it serves, and check OPENAI_BASE_URL."
+                f"{server} refused a request for the model '{self.model}' ({detail}). Set {self._setting} to a model "
+                "that it serves, and check OPENAI_BASE_URL."
             )
         if status == 429:
             return CbmflowError(

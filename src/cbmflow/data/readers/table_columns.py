@@ -16,7 +16,7 @@ from cbmflow.params import DataParams
 from cbmflow.prose import quoted
 
 # For each role, its setting under `data`, and the names that it goes by. The first wins over the others.
-_NAMES = {
+USUAL_NAMES = {
     "image": (
         *("path", "paths", "filepath", "imagepath", "imgpath", "relativepath", "file", "files", "filename"),
         *("image", "images", "img", "imagefile", "imagename", "imageid", "photo", "picture"),
@@ -101,7 +101,7 @@ def read_table(path: Path, params: DataParams, training: bool, is_image: IsImage
 
 def _sheet(path: Path, params: DataParams, is_image: IsImage) -> Sheet:
     """With a header, which is found by its names, or else as the row above the first image."""
-    known = [{*_NAMES[role], key(getattr(params, role) or role)} for role in ("image", "label")]
+    known = [{*USUAL_NAMES[role], key(getattr(params, role) or role)} for role in ("image", "label")]
 
     def score(cells: list[str]) -> int:
         return 0 if NAMES_AN_IMAGE.search(" ".join(cells)) else sum(not k.isdisjoint(map(key, cells)) for k in known)
@@ -138,8 +138,8 @@ def _places(header: list[str], role: str, params: DataParams, training: bool) ->
     names, chosen = list(map(key, header)), getattr(params, role)
     if chosen and ((places := [at for at, name in enumerate(names) if name == key(chosen)]) or training):
         return places
-    reserved = {key(name) for other in _NAMES if (name := getattr(params, other))}
-    usual = _NAMES[role]
+    reserved = {key(name) for other in USUAL_NAMES if (name := getattr(params, other))}
+    usual = USUAL_NAMES[role]
     for fitting in (usual[:1], usual, *([name] for name in _LAST_LABEL_NAMES if role == "label")):
         if places := [at for at, name in enumerate(names) if name in fitting and name not in reserved]:
             return places
@@ -168,13 +168,13 @@ def _image_column(path: Path, sheet: Sheet, named: list[int], params: DataParams
 
 
 def _may_hold_images(name: str) -> bool:
-    return bool(name) and key(name) not in _NAMES["label"]
+    return bool(name) and key(name) not in USUAL_NAMES["label"]
 
 
 def _no_single_column(path: Path, header: list[str], role: str, places: list[int], params: DataParams) -> UnclearData:
     if not places:
         return UnclearData(
-            f"{path} has no column '{getattr(params, role) or _NAMES[role][0]}'. Choose among "
+            f"{path} has no column '{getattr(params, role) or USUAL_NAMES[role][0]}'. Choose among "
             f"{', '.join(filter(None, header)):.300} with --set data.{role}=NAME."
         )
     names = [header[at] for at in places]

@@ -5,16 +5,17 @@ function setUpFinder(controls) {
   const search = controls.querySelector("input");
   const filters = [...controls.querySelectorAll("select")];
   const more = controls.querySelector("button");
-  const plain = (text) => text.toLowerCase().replaceAll("_", " ");
+  const plain = (text) => text.toLowerCase().replace(/[\s_-]+/g, " ");
   const entries = [...controls.parentElement.querySelectorAll(".entry")].map((node) => ({
     node,
-    text: plain(node.textContent),
+    // A rule's pictures may be of other classes, which is no reason to find it.
+    text: plain([...node.children].map((part) => (part.matches(".three") ? "" : part.textContent)).join(" ")),
     title: plain(node.firstElementChild.textContent),
   }));
   let limit = Number(controls.dataset.page);
 
   function update() {
-    const query = plain(search.value.trim());
+    const query = plain(search.value).trim();
     const passes = ({ node, text }) =>
       text.includes(query) &&
       filters.every(({ value, dataset }) => !value || JSON.parse(node.dataset[dataset.key]).includes(value));
@@ -39,75 +40,52 @@ function setUpFinder(controls) {
     limit = Infinity;
     update();
   });
+  controls.parentElement.addEventListener("wanted", ({ target }) => {
+    for (const control of [search, ...filters]) control.value = "";
+    limit = Math.max(limit, entries.findIndex(({ node }) => node === target) + 1);
+    update();
+  });
+  addEventListener("pageshow", update); // a browser may have put values back
   controls.hidden = false;
   update();
 }
 
-const shownAs = (concept, evidence) => (evidence === "unsupported" ? `${concept} (unsupported)` : concept);
+const cards = new Map([...document.querySelectorAll("[data-concept]")].map((card) => [card.dataset.concept, card.id]));
 
-// The weights of two classes: one on each side, with their concepts between them.
-function setUpFlow(card) {
-  const named = ({ concept, weight, evidence }) => ({ concept: shownAs(concept, evidence), weight });
-  const rules = JSON.parse(card.querySelector("script").textContent).map((terms) => terms.map(named));
-  const choices = [...card.querySelectorAll("select")];
-  const svg = card.querySelector("svg");
-  const [width, row, most, label, node] = [1100, 24, 12, 150, 170];
-
-  function add(name, attributes, text, parent = svg) {
-    const element = parent.appendChild(document.createElementNS(svg.namespaceURI, name));
-    for (const [key, value] of Object.entries(attributes)) element.setAttribute(key, value);
-    if (text !== undefined) element.textContent = text;
-    return element;
-  }
-
-  function draw() {
-    const terms = choices.map((choice) => rules[choice.selectedIndex]);
-    const sides = terms.map((own) => new Map(own.map(({ concept, weight }) => [concept, weight])));
-    const strongest = (own) => [...own].sort((a, b) => Math.abs(b.weight) - Math.abs(a.weight)).slice(0, most);
-    const concepts = [...new Set(terms.flatMap(strongest).map(({ concept }) => concept))];
-    const place = (concept) => Number(sides[1].has(concept)) - Number(sides[0].has(concept));
-    concepts.sort((a, b) => place(a) - place(b));
-    const height = Math.max(concepts.length, 4) * row + 10;
-    const scale = (row - 5) / Math.max(1e-9, ...terms.flat().map(({ weight }) => Math.abs(weight)));
-    svg.replaceChildren();
-    svg.setAttribute("viewBox", `0 0 ${width} ${height}`);
-    const stripes = add("pattern", { id: "stripes", width: 6, height: 6, patternUnits: "userSpaceOnUse" });
-    add("rect", { width: 4, height: 6, class: "against" }, undefined, stripes);
-
-    const level = (concept) => (concepts.indexOf(concept) + 0.5) * row + 5;
-    for (const concept of concepts) add("text", { x: width / 2, y: level(concept), "text-anchor": "middle" }, concept);
-    sides.forEach((weights, side) => {
-      const x = (fromEdge) => (side ? width - fromEdge : fromEdge);
-      const anchor = { "text-anchor": side ? "start" : "end" };
-      const own = concepts.filter((concept) => weights.has(concept));
-      const thickness = (concept) => Math.max(1, Math.abs(weights.get(concept)) * scale);
-      const total = own.reduce((sum, concept) => sum + thickness(concept), 0);
-      const [start, end] = [x(node), x(width / 2 - label - 40)];
-      let top = (height - total) / 2;
-      add("rect", { x: start - (side ? 0 : 10), y: top, width: 10, height: total });
-      add("text", { x: x(node - 16), y: height / 2, class: "name", ...anchor }, choices[side].value);
-      if (weights.size > own.length) {
-        add("text", { x: x(node - 16), y: height / 2 + 18, ...anchor }, `${weights.size - own.length} weaker not shown`);
-      }
-      for (const concept of own) {
-        const [from, to, middle] = [top + thickness(concept) / 2, level(concept), (start + end) / 2];
-        const weight = weights.get(concept);
-        add("path", {
-          d: `M${start},${from} C${middle},${from} ${middle},${to} ${end},${to}`,
-          "stroke-width": thickness(concept),
-          class: weight > 0 ? "for" : "against",
-        });
-        const figure = (weight > 0 ? "+" : "−") + Math.abs(weight).toFixed(2);
-        add("text", { x: x(width / 2 - label - 18), y: to, "text-anchor": "middle", class: "weight" }, figure);
-        top += thickness(concept);
-      }
-    });
-  }
-
-  card.addEventListener("change", draw);
-  card.hidden = false;
-  draw();
+function conceptLink(concept, evidence) {
+  const textContent = evidence === "unsupported" ? `${concept} (unsupported)` : concept;
+  if (!cards.has(concept)) return textContent;
+  return Object.assign(document.createElement("a"), { textContent, href: `#${cards.get(concept)}` });
 }
 
+// A link may lead to an entry that a search or a page's length hides.
+function showTarget() {
+  const target = document.getElementById(location.hash.slice(1));
+  if (!target?.hidden) return;
+  target.dispatchEvent(new Event("wanted", { bubbles: true }));
+  target.scrollIntoView();
+}
+
+function enlarge(event) {
+  const [picture, dialog] = [event.target.closest(".photo, .map"), document.querySelector("#enlarged")];
+  if (dialog.open && (picture || event.target === dialog)) return dialog.close();
+  if (!picture) return;
+  const caption = document.createElement("p");
+  caption.textContent = [picture.closest("figure")?.querySelector("figcaption")?.textContent, picture.title].filter(Boolean).join(" · ");
+  dialog.firstElementChild.replaceChildren(picture.cloneNode(true), caption);
+  dialog.showModal();
+}
+
+// Paper cannot unfold anything.
+let unfolded = [];
+addEventListener("beforeprint", () => {
+  unfolded = [...document.querySelectorAll("details:not([open])")];
+  for (const details of unfolded) details.open = true;
+});
+addEventListener("afterprint", () => unfolded.forEach((details) => (details.open = false)));
+
 document.querySelectorAll(".controls").forEach(setUpFinder);
-document.querySelectorAll("#flow").forEach(setUpFlow);
+document.addEventListener("click", enlarge);
+// The address does not change if the same link is followed twice.
+document.addEventListener("click", (event) => event.target.closest("a") && setTimeout(showTarget));
+for (const name of ["hashchange", "pageshow"]) addEventListener(name, showTarget);

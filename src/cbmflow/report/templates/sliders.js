@@ -5,14 +5,17 @@ function setUpSliders(box, { classes, terms }) {
   const add = (parent, name, properties) => parent.appendChild(Object.assign(document.createElement(name), properties));
   const signed = (value) => (value < 0 ? "−" : "+") + Math.abs(value).toFixed(2);
   const counted = (activation) => (rectified ? Math.max(0, activation) : activation);
-  const flipped = (name, concept) => flips[name]?.changes.find((change) => change.concept === concept)?.after;
+  function flipped(name, concept) {
+    const change = flips[name]?.changes.find((change) => change.concept === concept);
+    return change && Number(flips[name].printed ?? change.after);
+  }
 
   const rows = sliders.map(({ concept, activation, evidence }) => {
     const label = add(box.querySelector(".sliders"), "label");
     const reached = Object.keys(flips).map((name) => flipped(name, concept) ?? 0);
     const max = Math.ceil(Math.max(4, ...[activation, ...reached].map(Math.abs)));
-    add(label, "span", { textContent: shownAs(concept, evidence) });
-    const input = add(label, "input", { type: "range", min: -max, max, step: "any", value: activation });
+    add(label, "span").append(conceptLink(concept, evidence));
+    const input = add(label, "input", { type: "range", autocomplete: "off", min: -max, max, step: "any", value: activation });
     const weights = terms.map((own) => own.find((term) => term.concept === concept)?.weight ?? 0);
     return { concept, activation, label, input, weights, figure: add(label, "span", { className: "number" }) };
   });
@@ -46,6 +49,7 @@ function setUpSliders(box, { classes, terms }) {
     });
   }
   box.addEventListener("input", update);
+  addEventListener("pageshow", update);
   box.hidden = false;
   update();
 }

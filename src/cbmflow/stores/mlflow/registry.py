@@ -36,6 +36,7 @@ from cbmflow.stores.layout import RECIPES
 from cbmflow.stores.mlflow import address, trials
 from cbmflow.stores.workspace import Workspace
 
+PRIORS = "untaught.safetensors"
 BASELINES = "baselines"
 AUDIT = "audit/audit.json"
 KEY_TAG = "cbmflow_key"

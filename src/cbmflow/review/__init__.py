@@ -1,0 +1,1 @@
+"""The page on which a person checks and teaches the concepts."""
