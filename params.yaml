@@ -66,10 +66,13 @@ head:
   alpha: 0.99
   refit: true
   class_weight: auto
+unknown:
+  share: 0.01
 audit:
   examples: 6
   lime_samples: 256
   outlined: 32
+  backgrounds: true
   controls: true
   photos: true
   remote_photos: false

@@ -40,7 +40,7 @@ def cross_validate(folder: ModelFolder, x: np.ndarray, y: np.ndarray) -> dict[st
 
         pictures = patterns.Pictures(list(map(str, train)), x[train], "")
         found = list(pictures.weights(pictures.extend([], pictures.find(0))).values())
-        weight = np.vstack([model.projection[named].numpy(), *found])
+        weight = np.vstack([model.projection[named], *found])
         layer = ConceptLayer(x[train].mean(axis=0), weight, np.zeros(len(weight)))
         barred = np.pad(~own & own.any(axis=0), ((0, 0), (0, len(found))))
         head = ConceptBottleneck("auto", rules="sensible", class_weight="auto")

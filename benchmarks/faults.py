@@ -1,4 +1,4 @@
-"""Plant faults in the flower photos, run the whole pipeline, and count what the audit finds.
+"""Plant faults in the flower photos, run the whole pipeline with ViT-B/32, and count what the audit finds.
 
     python benchmarks/faults.py DATA [SEEDS]
 
@@ -22,6 +22,7 @@ from PIL import Image
 from planting import FAULTS, UNSEEN
 
 from cbmflow.app.run import run
+from cbmflow.params import CLIP
 from cbmflow.runtime.prefect_server import EmbeddedServer
 from cbmflow.stores.workspace import Workspace
 
@@ -61,6 +62,7 @@ def audit_of(root: Path, files: dict[str, bytes], seed: int) -> dict[str, Any]:
         (root / "photos" / path).write_bytes(photo)
     (root / "concepts.txt").write_text(CONCEPTS.replace(",", "\n"))
     settings = ["concepts.file=concepts.txt", "audit.examples=0", "audit.controls=false", "audit.photos=false"]
+    settings += [f"backbone.model={CLIP}", f"teacher.model={CLIP}", "teacher.second=none", "audit.backgrounds=false"]
     outcome = run(Workspace.at(root), str(root / "photos"), [*settings, f"seed={seed}"])
     return json.loads(outcome.report.with_suffix(".json").read_bytes())
 
@@ -91,7 +93,14 @@ def one_seed(root: Path, everything: Photos, seed: int, tally: dict[str, Counter
         audit = audit_of(root, laid_out(photos | {label: planted}), seed)
         found = [shortcut for shortcut in audit["shortcuts"]["found"] if shortcut["label"] == label]
         critical = any(shortcut["severity"] == "critical" for shortcut in found)
-        note(name + ", on half the class" * (every == 2), audit, label, found=bool(found), critical=critical)
+        note(
+            name + ", on half the class" * (every == 2),
+            audit,
+            label,
+            found=bool(found),
+            warned=label in named(audit, "shortcut"),
+            critical=critical,
+        )
 
     moved, wrong = dict(files), set()
     for path in rng.permutation(sorted(files))[: int(WRONG * len(files))].tolist():

@@ -79,9 +79,7 @@ def audit(run: RunContext, listing: Listing | None = None, model: str = "champio
         since = {"lineage": lineage, "verdict": verdict, "gate": held, "edits": edits}
         shown = params.audit.model_copy(update={"photos": photos and params.audit.photos})
         outside = run.registry.external if version else None
-        pages = write_report(
-            run, evaluation.audit.data, target.model, evaluation.measured.examples, since, shown, outside
-        )
+        pages = write_report(run, evaluation.audit.data, target.model, evaluation.measured, since, shown, outside)
 
     number, tag = (
         version.number if version else None,

@@ -20,6 +20,7 @@ from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.precision import FIRST_TEACHER_IMAGES
 from cbmflow.runtime.run_state import subflow
 from cbmflow.tasks.audit import AuditDocument, AuditScope, AuditTarget, Measurements, check_data, check_model, predict
+from cbmflow.tasks.backgrounds import survey_backgrounds, try_other_backgrounds
 from cbmflow.tasks.baselines import embed_prompts, embed_words, train_control, train_probe
 from cbmflow.tasks.cases import Example, explain_example
 from cbmflow.tasks.encoders import has_classifier
@@ -81,6 +82,10 @@ def evaluate(
     else:
         scope = watch_training_data(run, dataset, target.backbone, target.teacher)
 
+    backgrounds = None
+    if params.audit.backgrounds and not arrival:
+        backgrounds = try_other_backgrounds(run, target.model, survey_backgrounds(run, scope.items, dataset.bit_depth))
+
     measured = Measurements(
         predictions=predictions,
         zero_shot=embed_prompts(run, target.teacher.plain, target.classes).zero_shot,
@@ -88,6 +93,7 @@ def evaluate(
         shortcut_scope=scope,
         own_classifier=_run_own_classifier(run, target, dataset),
         examples=_explain_examples(run, target.model, rows, params),
+        backgrounds=backgrounds,
     )
     scope_of_audit = AuditScope.of(target, manifest, params, new=bool(arrival))
     about_data = check_data(run, scope_of_audit, target.judge_of_labels() if arrival else None)

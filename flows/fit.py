@@ -14,11 +14,14 @@ from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.precision import Precisions
 from cbmflow.runtime.run_state import subflow
 from cbmflow.tasks import bans
+from cbmflow.tasks.backgrounds import on_random_backgrounds
+from cbmflow.tasks.baselines import embed_scenes
 from cbmflow.tasks.edits import apply_edits
 from cbmflow.tasks.head import TrainedHead, compare_precisions, train_head
 from cbmflow.tasks.layer import NamedLayer, train_layer
 from cbmflow.tasks.scores import score_phrases
 from cbmflow.tasks.teaching import TaughtConcepts, learn_from_answers, untaught
+from cbmflow.tasks.unknown import learn_the_familiar
 
 
 @dataclass(frozen=True)
@@ -44,6 +47,11 @@ def fit(run: RunContext, training: TrainingInputs, edits: list[Edit]) -> FitResu
     if edits:
         absent = run.database.missing(rows.backbone.fingerprint, [edit.sha256 for edit in edits if edit.sha256])
         head = apply_edits(run, head, rows, edits, ban_record, absent)
+    if share := training.params.unknown.share:
+        reads_text = concepts.teacher.plain.fingerprint == rows.backbone.plain.fingerprint
+        scenes = embed_scenes(run, concepts.teacher.plain) if reads_text else None
+        model = learn_the_familiar(run, head.model, training.data.manifest, scenes, share, edits)
+        head = head.model_copy(update={"model": model})
 
     if not concepts.compared:
         return FitResult(concepts, head, taught.priors)
@@ -80,16 +88,27 @@ def _head_with_bans(
     banned = bans.ban_concepts(run, rows, layers, concepts.filtered, edits)
     head = train_head(run, rows, layer, banned.filtered, params.head, banned.barred)
 
-    nuisances = []
-    if kinds := sorted({kind for edit in edits for kind in edit.shortcuts}):
+    kinds, nuisances, swapped = sorted({kind for edit in edits for kind in edit.shortcuts}), [], None
+    if "background" in kinds:
+        kinds.remove("background")
+        swapped = on_random_backgrounds(run, rows, training.data.manifest, params.seed)
+    if kinds:
         scope = watch_training_data(run, training.data.dataset, rows.backbone, concepts.teacher)
         found = bans.plant_nuisances(run, rows.backbone, scope, kinds, params.seed).found
         nuisances = [each for each in found if any(edit.bans(each.label, each.kind) for edit in edits)]
     model = run.open_model(head.model).bottleneck
     to_erase = [each for each in nuisances if each.read(run).must_be_erased_from(model)]
-    record = bans.BanRecord(names=banned, nuisances=nuisances, erased=to_erase, before_erasing=head.model)
+    record = bans.BanRecord(
+        names=banned,
+        nuisances=nuisances,
+        erased=to_erase,
+        before_erasing=head.model,
+        swapped=swapped.rows if swapped else None,
+    )
 
+    if swapped:
+        to_erase = [*to_erase, swapped.change]
     if (keys := [edit.key for edit in edits if edit.erase]) or to_erase:
         erased = bans.erase(run, rows, concepts.sample, layer, banned, keys, to_erase)
-        head = train_head(run, rows, erased.layer, erased.filtered, params.head, banned.barred)
+        head = train_head(run, record.swapped or rows, erased.layer, erased.filtered, params.head, banned.barred)
     return head, record

@@ -60,9 +60,7 @@ def release(run: RunContext, candidate: Candidate) -> tuple[RunResult, str]:
     def pages_of(number: int) -> ReportFiles:
         lineage = _lineage(run, candidate, in_dvc).model_copy(update={"version": number, "trained": trained})
         since = {"lineage": lineage, "verdict": verdict, "gate": ruling, "changes": changes, "edits": edit_records}
-        return write_report(
-            run, audit.data, model, evaluation.measured.examples, since, params.audit, run.registry.external
-        )
+        return write_report(run, audit.data, model, evaluation.measured, since, params.audit, run.registry.external)
 
     pages = pages_of(number := known or run.promotions.next_number())
     if not known:

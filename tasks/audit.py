@@ -1,13 +1,15 @@
 """Predict the audited images, and run the audit's checks."""
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass
 from typing import Any
 
+import numpy as np
 from pydantic import BaseModel
 
 from cbmflow.audit import summary
+from cbmflow.audit.backgrounds import BackgroundTest, Survey
 from cbmflow.audit.baselines import Linear
 from cbmflow.audit.checks import registry
 from cbmflow.audit.checks.base import CheckResult
@@ -15,12 +17,14 @@ from cbmflow.audit.evidence import DataEvidence, Evidence, Prediction, predictio
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.record import Arrival, Training
 from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.decode import ImageSource
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.params import AuditParams, Params
 from cbmflow.runtime.artifacts import CachedModel, File
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
 from cbmflow.stores.layout import LEDGER
+from cbmflow.tasks.backgrounds import BackgroundFiles
 from cbmflow.tasks.baselines import ShortcutScope
 from cbmflow.tasks.cases import Example
 
@@ -77,6 +81,7 @@ class Measurements(BaseModel):
     shortcut_scope: ShortcutScope
     own_classifier: str | None
     examples: list[Example]
+    backgrounds: BackgroundFiles | None
 
 
 class AuditDocument(BaseModel):
@@ -136,10 +141,16 @@ def check_model(
         row = predictions[example.row]
         named = {"path": row.path, "sha256": row.sha256, "truth": row.label or None, "kind": example.kind}
         examples.append(named | run.read(example.case.data, dict[str, Any]))
+    swapped, model = measured.backgrounds, run.open_model(target.model)
+
+    def embed_images(images: Sequence[ImageSource]) -> np.ndarray:
+        with run.remembering(model.backbone, measured.shortcut_scope.items.sha256) as encoder:
+            return encoder.embed_images(images)
+
     with _data_evidence(run, scope) as data:
         evidence = Evidence(
             **vars(data),
-            model=run.open_model(target.model),
+            model=model,
             teacher=target.teacher,
             training=target.training,
             arrival=arrival,
@@ -150,7 +161,10 @@ def check_model(
             searched=run.read(measured.shortcut_scope.items, list[Item]),
             watermark_scores=measured.shortcut_scope.watermark_scores(run),
             own_classifier=measured.own_classifier,
+            embed_images=embed_images,
             examples=examples,
+            backgrounds=run.read(swapped.survey, Survey) if swapped else Survey(),
+            background_tests=run.read(swapped.tests, list[BackgroundTest]) if swapped else [],
         )
         audit = summary.build_audit(target.model.model_id, evidence, run.read(about_data, dict[str, CheckResult]))
     return AuditDocument(

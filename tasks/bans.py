@@ -6,7 +6,7 @@ from functools import partial
 import numpy as np
 from pydantic import BaseModel
 
-from cbmflow.audit.checks import shortcuts
+from cbmflow.audit.nuisance_search import find_nuisances, open_small
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.data.dataset import Item
 from cbmflow.editing import bans
@@ -54,6 +54,8 @@ class BanRecord(BaseModel):
     nuisances: list[NuisanceFile]
     erased: list[NuisanceFile]
     before_erasing: CachedModel
+    swapped: TrainingRows | None
+    """The rows on random backgrounds, if backgrounds are banned."""
 
 
 def training_sample(run: RunContext, rows: TrainingRows) -> np.ndarray:
@@ -86,8 +88,8 @@ def plant_nuisances(
 ) -> NuisanceFiles:
     """The audit searches the same `scope`, so the same nuisances are found."""
     items = run.read(scope.items, list[Item])
-    open_image = partial(shortcuts.open_small, run.images.file, backbone.bit_depth)
-    nuisances = [n for n in shortcuts.find_nuisances(items, open_image, scope.watermark_scores(run)) if n.kind in kinds]
+    open_image = partial(open_small, run.images.file, backbone.bit_depth)
+    nuisances = [n for n in find_nuisances(items, open_image, scope.watermark_scores(run)) if n.kind in kinds]
     found = []
     for sample in bans.plant(nuisances, items, open_image, backbone, seed):
         features = run.save_arrays("planted", plain=sample.plain, marked=sample.marked)

@@ -5,7 +5,8 @@ from pydantic import BaseModel
 
 from cbmflow.audit import baselines
 from cbmflow.audit.baselines import Linear
-from cbmflow.audit.checks.shortcuts import WATERMARK_TEXTS
+from cbmflow.audit.nuisance_search import WATERMARK_TEXTS
+from cbmflow.concepts import domain
 from cbmflow.encoders import text
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.matrices import UnitRows, spans
@@ -46,6 +47,12 @@ def embed_prompts(run: RunContext, teacher: EncoderSpec, classes: list[str]) -> 
         zero_shot=_save(run, Linear(np.stack(names), np.zeros(len(classes), np.float32))),
         watermark=run.save_arrays("texts", texts=text.unit((marked - plain)[None])[0]),
     )
+
+
+@step("prompts")
+def embed_scenes(run: RunContext, teacher: EncoderSpec) -> File:
+    """Phrases for pictures of all kinds."""
+    return run.save_arrays("texts", texts=text.clip_embeddings(teacher, domain.PROMPTS))
 
 
 @step("words")

@@ -1,5 +1,7 @@
 """Make a person's corrections, and record what came of every edit."""
 
+import numpy as np
+
 from cbmflow.editing import effects
 from cbmflow.edits import Edit
 from cbmflow.files import json_bytes
@@ -9,6 +11,11 @@ from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
 from cbmflow.tasks.bans import BanRecord, training_sample
 from cbmflow.tasks.head import TrainedHead
+
+
+def _validation(run: RunContext, rows: TrainingRows, swapped: TrainingRows) -> dict[str, tuple[np.ndarray, np.ndarray]]:
+    with run.labelled(rows, rows.val) as own, run.labelled(swapped, swapped.val) as other:
+        return {"its own": (own[0][:], own[1]), "random": (other[0][:], other[1])}
 
 
 @step("edits", "Applying the edits")
@@ -27,6 +34,7 @@ def apply_edits(
             nuisances=[(each.read(run), each in bans.erased) for each in bans.nuisances],
             before_erasing=run.open_model(bans.before_erasing).bottleneck,
             features=training_sample(run, rows),
+            validation=_validation(run, rows, bans.swapped) if bans.swapped else {},
         )
     statuses = effects.apply(edits, model, folder.fates, images, evidence)
     contents = folder.contents | folder_files(rows.backbone, model) | {EDIT_STATUSES: json_bytes(statuses)}

@@ -13,7 +13,7 @@ from cbmflow.explain import correlated_groups
 from cbmflow.files import json_bytes
 from cbmflow.method import rules
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.method.head import CurvePoint
+from cbmflow.method.curve import CurvePoint
 from cbmflow.method.layer import ConceptLayer
 from cbmflow.model_folder import FATES, GROUPS, folder_files
 from cbmflow.params import HeadParams

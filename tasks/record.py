@@ -177,7 +177,8 @@ def publish(
             for fate in run.read(filtered, FilteredConcepts).concepts
         ],
         "predictions": [
-            {"version": number, **row.model_dump(exclude={"margin"})} for row in run.read(predictions, list[Prediction])
+            {"version": number, **row.model_dump(exclude={"margin", "unknown"})}
+            for row in run.read(predictions, list[Prediction])
         ],
     }
     key, folder = digest(number, manifest, filtered, predictions), run.workspace.reports(name)

@@ -13,7 +13,7 @@ from cbmflow.results import EditResult
 from cbmflow.runtime.artifacts import CachedModel, File
 from cbmflow.runtime.cache import step
 from cbmflow.runtime.context import RunContext
-from cbmflow.tasks.cases import Example
+from cbmflow.tasks.audit import Measurements
 from cbmflow.tasks.outlines import find_outlines
 
 
@@ -23,11 +23,18 @@ class ReportFiles(BaseModel):
     registry_page: File
 
 
+class MadePictures(BaseModel):
+    """Those that the audit has made, and that no data version holds."""
+
+    cases: list[File]
+    swapped: list[File]
+
+
 def write_report(
     run: RunContext,
     audit: File,
     model: CachedModel,
-    examples: list[Example],
+    measured: Measurements,
     since: dict[str, Any],
     params: AuditParams,
     outside: str | None,
@@ -36,9 +43,10 @@ def write_report(
 
     `outside` is the address of the registry, if that is not the workspace's own.
     """
-    pixels, registry_photos = [example.case.pixels for example in examples], params.remote_photos or not outside
-    context = run.save("context.json", since)
-    return _draw(run, audit, model, pixels, context, params.outlined, params.photos, registry_photos)
+    swapped = measured.backgrounds.pictures if measured.backgrounds else []
+    pictures = MadePictures(cases=[example.case.pixels for example in measured.examples], swapped=swapped)
+    context, registry_photos = run.save("context.json", since), params.remote_photos or not outside
+    return _draw(run, audit, model, pictures, context, params.outlined, params.photos, registry_photos)
 
 
 @step("report", "Writing the report")
@@ -46,7 +54,7 @@ def _draw(
     run: RunContext,
     measured: File,
     model: CachedModel,
-    pixels: list[File],
+    made: MadePictures,
     since: File,
     outlined: int,
     photos: bool,
@@ -55,9 +63,14 @@ def _draw(
     from cbmflow.report.pages import audit_page
 
     audit = run.read(measured, dict[str, Any]) | run.read(since, dict[str, Any])
-    views = [(case["view"], case["segments"]) for case in map(run.arrays, pixels)]
+    views = [(case["view"], case["segments"]) for case in map(run.arrays, made.cases)]
+    swapped = {file.sha256: run.path(file) for file in made.swapped}
+
+    def locate(sha256: str) -> Path:
+        return swapped.get(sha256) or run.images.file(sha256)
+
     outlines = find_outlines(run, model, audit["profiles"], outlined if photos else 0)
-    drawn = audit_page(audit, views, run.images.file if photos else None, outlines)
+    drawn = audit_page(audit, views, locate if photos else None, outlines)
     page = registry_page = run.save("audit.html", drawn)
     if photos and not registry_photos:
         registry_page = run.save("audit.html", audit_page(audit, views, None))

@@ -27,7 +27,7 @@ from scripted_llm import ScriptedLlm
 
 from cbmflow.cli import main
 from cbmflow.data.sample import SIGNS, draw_sample, draw_scene
-from cbmflow.encoders.image import Encoder
+from cbmflow.encoders.embedder import Embedder
 from cbmflow.files import digest, sha256
 from cbmflow.runtime.prefect_server import EmbeddedServer
 
@@ -51,6 +51,8 @@ PLAIN_METHOD = [
     "teacher.contrast=false",
     "teacher.template={}",
     "concepts.patterns=false",
+    "unknown.share=0",
+    "audit.backgrounds=false",
 ]
 """It keeps every concept that a test lists. The fixture `sensible` has the default method."""
 CONCEPTS = [
@@ -80,14 +82,14 @@ def pytest_collection_modifyitems(items):
     items.sort(key=lambda item: (length(item) > 0, -length(item)))
 
 
-LOADED_CLIPS = {}
+LOADED_CLIPS, LOADED_ENCODERS = {}, {}
 
 
 def give_memory_back():
     """Two workers that kept every model would leave no room for the embedded LLM."""
     from cbmflow.encoders import image
 
-    for models in (image._encoders, image._parts, LOADED_CLIPS):
+    for models in (image._encoders, image._parts, LOADED_CLIPS, LOADED_ENCODERS):
         models.clear()
     gc.collect()
     if platform.libc_ver()[0] == "glibc":
@@ -101,7 +103,7 @@ def pytest_runtest_setup(item):
         pytest.skip("there is no CUDA device")
 
 
-def embed_each_view_once(encoder, views, embed=Encoder.embed, known={}):  # noqa: B006
+def embed_each_view_once(encoder, views, embed=Embedder.embed, known={}):  # noqa: B006
     """Many tests add the same drawings. `predict`, `rebuild` and other processes still embed everything."""
     keys = [(encoder.spec.fingerprint, encoder.runtime().precision, sha256(view.tobytes())) for view in views]
     if new := {key: view for key, view in zip(keys, views, strict=True) if key not in known}:
@@ -121,7 +123,7 @@ class Cli:
         command, *rest = map(str, arguments)
         with pytest.MonkeyPatch.context() as patch:
             if command in ("run", "edit", "audit"):
-                patch.setattr(Encoder, "embed", embed_each_view_once)
+                patch.setattr(Embedder, "embed", embed_each_view_once)
             return CliRunner().invoke(
                 main, [command, "-w", str(self.root), *rest], env=self.env, catch_exceptions=False
             )
@@ -277,13 +279,21 @@ def clip_loaded_once(load):
     return loaded
 
 
+def encoder_loaded_once(spec):
+    from cbmflow.encoders import image
+
+    if spec.fingerprint not in LOADED_ENCODERS:
+        LOADED_ENCODERS[spec.fingerprint] = image.Encoder(spec, image._shared_parts(spec))
+    return LOADED_ENCODERS[spec.fingerprint]
+
+
 @pytest.fixture(scope="session")
 def loaded_once():
     """Loading the real models is most of what a command costs here, and most runs embed the same few texts."""
-    from cbmflow.encoders import image, text
+    from cbmflow.encoders import text
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr("cbmflow.model.Encoder", image.shared_encoder)
+        patch.setattr("cbmflow.model.Encoder", encoder_loaded_once)
         patch.setattr(text, "load_clip", clip_loaded_once(text.load_clip))
         for name in ("clip_embeddings", "sentence_embeddings"):
             patch.setattr(text, name, remembering(getattr(text, name)))

@@ -4,6 +4,7 @@ from pathlib import Path
 
 import numpy as np
 
+from cbmflow.audit.backgrounds import Survey
 from cbmflow.audit.baselines import Linear
 from cbmflow.audit.checks.base import CheckResult
 from cbmflow.audit.checks.copies import CopySearch
@@ -51,11 +52,14 @@ def audit_of(bottleneck, fates, dataset, features, baselines, done=NOTHING_FOUND
         arrival=arrival,
         predictions=list(predictions_for(bottleneck, test, embeddings(None, test))),
         baselines=baselines,
-        zero_shot=Linear((bottleneck.coef @ bottleneck.projection).numpy(), bottleneck.intercept.numpy()),
+        zero_shot=Linear(bottleneck.coef @ bottleneck.projection, bottleneck.intercept),
         seen_by_teacher=1,
         searched=[],
         watermark_scores={},
         own_classifier=None,
+        embed_images=None,
         examples=[],
+        backgrounds=Survey(),
+        background_tests=[],
     )
     return build_audit("0123", evidence, done)

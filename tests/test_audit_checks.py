@@ -3,20 +3,24 @@
 import io
 import tarfile
 from collections import Counter
+from itertools import combinations
 
 import needs
 import numpy as np
 import pytest
-from PIL import Image, ImageDraw, ImageOps
+from PIL import Image, ImageDraw, ImageFilter, ImageOps
+from scipy.special import softmax
 from sklearn.calibration import calibration_curve
 from sklearn.linear_model import Ridge
 
 from cbmflow.audit import measures
 from cbmflow.audit.baselines import blind_layer
 from cbmflow.audit.cases import choose_examples
-from cbmflow.audit.checks import controls, copies, drift, labels, performance, shortcuts
+from cbmflow.audit.checks import concepts, controls, copies, drift, groups, labels, performance, shortcuts
 from cbmflow.data.dataset import Item
+from cbmflow.data.overlap import share_pixels
 from cbmflow.data.sample import SIGNS, draw_scene
+from cbmflow.explain import permutation_importance
 from cbmflow.method.bottleneck import Bottleneck
 
 
@@ -36,6 +40,9 @@ FAULTS = {
     "mark": stamped,
     "border": lambda image: ImageOps.expand(ImageOps.crop(image, 9), 9, "#802020"),
     "cast": lambda image: Image.blend(image, Image.new("RGB", image.size, "blue"), 0.25),
+    "dark": lambda image: image.point(lambda level: level // 3),
+    "blur": lambda image: image.filter(ImageFilter.GaussianBlur(3)),
+    "size": lambda image: image.reduce(3),
 }
 
 
@@ -59,13 +66,11 @@ def red_frame_is_class_1(images):
     return np.array([[0, 5.0 * (image.getpixel((2, 2)) == (128, 32, 32)) - 2, -1] for image in images])
 
 
-def find(photos, scores=None, new=False):
+def find(photos, scores=None, new=False, logits=red_frame_is_class_1):
     pairs = [(label, images[n]) for n in range(40) for label, images in photos.items() if n < len(images)]
     items = [item(n, label) for n, (label, _) in enumerate(pairs)]
     scores = {found.sha256: scores(found) for found in items} if scores else {}
-    return shortcuts.find_shortcuts(
-        items, lambda found: pairs[int(found.sha256)][1], scores, list(photos), red_frame_is_class_1, new
-    )
+    return shortcuts.find_shortcuts(items, lambda found: pairs[int(found.sha256)][1], scores, list(photos), logits, new)
 
 
 def test_untouched_images_have_no_shortcut(photos):
@@ -81,7 +86,8 @@ def test_a_planted_shortcut_is_found_with_its_class(photos, kind):
     (finding,) = shortcuts.findings(check, new=False)
     assert f"'{label}'" in finding.message and finding.classes == [label]
     reliance = check.found[0].reliance
-    assert (reliance.flipped, finding.severity) == ((32, "critical") if kind == "border" else (0, "warning"))
+    assert bool(check.found[0].outlines) == (kind in ("mark", "border"))
+    assert (reliance.flipped, finding.severity) == ((32, "critical") if kind == "border" else (0, "info"))
 
 
 def test_what_all_classes_share_is_no_shortcut(photos):
@@ -89,11 +95,47 @@ def test_what_all_classes_share_is_no_shortcut(photos):
     assert find(marked).found == []
 
 
-def test_a_watermark_that_only_clip_sees_is_critical_in_training_data(photos):
+def test_a_watermark_that_only_clip_sees_is_critical_only_for_a_model_that_text_sways(photos):
     rng, label = np.random.default_rng(0), next(iter(photos))
-    for new, severity in ((False, "critical"), (True, "warning")):
-        (found,) = find(photos, lambda image: rng.normal() + 4 * (image.label == label), new).found
-        assert (found.label, found.kind, found.reliance, found.severity) == (label, "watermark", None, severity)
+    plain = {id(image) for images in photos.values() for image in images}
+
+    def swayed(images):
+        return np.array([[-3.0 if id(image) in plain else -2, 0, -1] for image in images])
+
+    cases = (False, swayed, "critical"), (True, swayed, "warning"), (False, red_frame_is_class_1, "info")
+    for new, logits, severity in cases:
+        (found,) = find(photos, lambda image: rng.normal() + 4 * (image.label == label), new, logits).found
+        assert (found.label, found.kind, found.copied, found.severity) == (label, "watermark", False, severity)
+
+
+def test_a_near_duplicate_is_confirmed_on_the_pixels(photos):
+    images = next(iter(photos.values()))[:6]
+    for image in images:
+        cropped = ImageOps.crop(image, min(image.size) // 25)
+        assert share_pixels(image, ImageOps.mirror(image)) and share_pixels(cropped.point(lambda v: 0.7 * v), image)
+    grains = [Image.effect_noise((200, 200), 40).filter(ImageFilter.GaussianBlur(2)) for _ in range(4)]
+    assert not any(share_pixels(*pair) for pair in combinations(grains, 2))
+
+
+@pytest.mark.parametrize("is_weak", [True, False])
+def test_a_weak_group_is_found_only_where_errors_gather(is_weak):
+    rng, kinds = np.random.default_rng(0), np.arange(600) % 6
+    features = (4 * np.eye(6, 40)[kinds] + rng.normal(size=(600, 40))).astype("f4")
+    right = rng.random(600) < np.where(kinds == 2, 0.35 if is_weak else 0.9, 0.9)
+    found = groups.weak_clusters(features, rng.integers(3, size=600), right, np.arange(600) < 300, 0)
+    assert {kinds[rows[0]] for rows, _ in found} == ({2} if is_weak else set())
+
+
+def test_importance_equals_shuffling_the_whole_model():
+    rng = np.random.default_rng(0)
+    coef = rng.normal(size=(7, 5)) * (rng.random((7, 5)) < 0.5)
+    arrays = {"centre": np.zeros(5), "projection": np.eye(5), "coef": 3 * coef, "intercept": rng.normal(size=7)}
+    model, z = Bottleneck(list("abcdefg"), list("vwxyz"), arrays, True), rng.normal(size=(80, 5)).astype("f4")
+    targets = model.logits(z).argmax(axis=1)
+    for weight in concepts.influence(model, [["v", "x"]], z, targets, 1)[0]:
+        group = [list(map(model.concepts.index, weight.concepts))]
+        (whole,) = permutation_importance(lambda x: softmax(model.logits(x), 1)[range(80), targets], z, group, 3, 1)
+        assert (weight.drop, weight.low) == pytest.approx((whole.drop, whole.low), abs=1e-5)
 
 
 def test_small_classes_are_reported_as_unchecked(photos):
@@ -225,7 +267,7 @@ def test_examples_are_of_every_kind():
     assert choose_examples(truth, predicted, margins, 6, 0) == {
         **dict.fromkeys([2, 1], "confident error"),
         **dict.fromkeys([0, 7], "near miss"),
-        **dict.fromkeys([5, 8], "typical"),
+        **dict.fromkeys([4, 8], "typical"),
     }
     assert sorted(choose_examples(truth, predicted, margins, 99, 0)) == list(range(10))
     assert set(choose_examples([""] * 10, predicted, margins, 4, 0).values()) == {"typical", "near miss"}

@@ -14,7 +14,7 @@ from conftest import background, serving, until
 # Loaded by each worker: notes every encoder that it builds and every shard that it begins.
 PRELOAD = """
 import os
-from cbmflow.encoders import image
+from cbmflow.encoders import compiled, image
 
 def noting(word, function):
     def noted(*arguments):
@@ -23,8 +23,9 @@ def noting(word, function):
         return function(*arguments)
     return noted
 
-if image._load.__name__ != "noted":  # Dask loads this more than once
-    image._load, image.Encoder.embed_all = noting("load", image._load), noting("shard", image.Encoder.embed_all)
+if compiled.open_compiled.__name__ != "noted":  # Dask loads this more than once
+    compiled.open_compiled = noting("load", compiled.open_compiled)  # each loading of an encoder starts there
+    image.Embedder.embed_all = noting("shard", image.Embedder.embed_all)
 """
 
 

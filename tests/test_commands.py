@@ -36,7 +36,7 @@ def test_true_concepts_are_most_active_on_their_class_in_new_drawings(first):
     means = []
     for label in model.classes:
         scenes = [draw_scene(SIGNS[label], np.random.default_rng(n)) for n in range(8)]
-        means.append(model.bottleneck.activations(model.encoder(model.preprocess(scenes))).mean(0))
+        means.append(model.top(model.encoder(model.preprocess(scenes)))[1].mean(0))
     peaks = dict(zip(model.concepts, (model.classes[k] for k in torch.stack(means).argmax(0)), strict=True))
     kept = {concept: peaks[concept] for concept in TRUE_CONCEPTS if concept in peaks}
     assert len(kept) >= 3 and kept.items() <= TRUE_CONCEPTS.items()  # ten validation images leave filter 5 some luck

@@ -7,7 +7,7 @@ import numpy as np
 import onnxruntime
 import pytest
 import torch
-from conftest import BIN, shell
+from conftest import BIN, LOADED_ENCODERS, shell
 from test_backbones import NET
 
 import cbmflow
@@ -27,6 +27,7 @@ def forget_backbones(monkeypatch):
     for name in ("_encoders", "_parts"):
         kept = {key: value for key, value in getattr(image, name).items() if "Graph" not in repr(value)}
         monkeypatch.setattr(image, name, kept)
+    LOADED_ENCODERS.clear()
 
 
 @pytest.mark.long

@@ -10,7 +10,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_llm import completion, failure
 
-from cbmflow.concepts.llm import embedded, remote
+from cbmflow.concepts.llm import decoding, embedded, remote
 from cbmflow.concepts.llm.client import ask, choose_llm, concepts_in
 from cbmflow.concepts.llm.questions import Reply, parse, questions
 from cbmflow.concepts.llm.remote import RemoteLlm
@@ -180,7 +180,7 @@ def test_the_embedded_decoder_agrees_with_generate():
     tokenizer = AutoTokenizer.from_pretrained(SMALL)
     network = AutoModelForCausalLM.from_pretrained(SMALL, dtype=torch.float32)
     asked = ASKED[1:]
-    replies = dict(embedded.complete(network, tokenizer, asked, top_k=1))
+    replies = dict(decoding.complete(network, tokenizer, asked, top_k=1))
     for question in asked:
         prompt = tokenizer.apply_chat_template(question.messages(), add_generation_prompt=True, return_tensors="pt")
         tokens = network.generate(**prompt, do_sample=False, max_new_tokens=12)[0, prompt["input_ids"].shape[1] :]

@@ -12,6 +12,7 @@ from cbmflow.encoders import cpu, factories, packed
 from cbmflow.encoders.graph import Graph
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.plain import TorchRuntime
+from cbmflow.method.bottleneck import Bottleneck
 
 NET = """
 import torch
@@ -41,16 +42,10 @@ FLATTENINGS = {
 }
 
 
-class NoBottleneck(torch.nn.Module):
-    """Passes the features on as the concepts, so that the ONNX model shows them."""
-
-    classes = concepts = evidence = ()
-
-    def activations(self, features):
-        return features
-
-    def scores(self, concepts):
-        return concepts.sum(dim=1)
+def passing_on(width):
+    """A bottleneck whose concepts are the features, so that the ONNX model shows them."""
+    arrays = {"centre": np.zeros(width), "projection": np.eye(width), "coef": np.ones((2, width)), "intercept": [0, 0]}
+    return Bottleneck(["a", "b"], list(map(str, range(width))), arrays)
 
 
 @pytest.mark.parametrize("kind", FLATTENINGS)
@@ -79,7 +74,7 @@ def test_a_network_that_flattens_gives_its_own_output_in_every_runtime(kind, tmp
     assert isinstance(plain.runtime(), TorchRuntime)
 
     if kind in ("view", "contiguous", "squeezed"):
-        session = onnxruntime.InferenceSession(export._onnx(encoder, NoBottleneck(), spec))
+        session = onnxruntime.InferenceSession(export._onnx(encoder, passing_on(expected.shape[1]), spec))
         check(lambda count: session.run(["concepts"], {"pixels": pixels[:count].numpy()})[0])
 
 

@@ -88,7 +88,7 @@ def test_in_python_it_takes_bytes_or_base64(first, photos, expected, monkeypatch
     images = [photo.read_bytes() for photo in photos]
     for given in (images, pd.DataFrame({"any name": images}), list(map(encoded, images))):
         table = model.predict(given)
-        assert list(table) == ["label", "probability"]
+        assert list(table) == ["label", "probability", "unknown", "nearest"]
         assert list(table.itertuples(index=False, name=None)) == briefly(expected)
 
     text_image = b"P2\n8 8\n255\n" + b"100 " * 61 + b"10 10 10"

@@ -94,6 +94,7 @@ def test_a_precision_that_passes_is_frozen_and_serves_elsewhere(undecided, monke
 
     monkeypatch.setattr(cpu, "has_bf16", lambda: False)
     monkeypatch.setattr(image, "_encoders", {})
+    monkeypatch.setattr("conftest.LOADED_ENCODERS", {})
     assert [d.logit for d in cbmflow.load(address, undecided.root).decide(scenes)] == pytest.approx(exact, abs=1e-3)
     assert not undecided.run()["registered"]  # all that it needs is stored
     scenes[-1].save(undecided.photos / list(SIGNS)[-1] / "new.png")

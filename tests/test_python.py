@@ -51,7 +51,7 @@ def test_a_mistake_raises_and_leaves_nothing(tmp_path):
 
 def test_a_decision_shows_itself_with_its_text_as_text():
     terms = [Contribution("<i>petals", 2, 1.5, 3, "supported"), Contribution("a stem", -1, 1, -1)]
-    shown = Decision("<rose>", 0.9, 2.5, 0.25, 0.25, terms)._repr_html_()
+    shown = Decision("<rose>", 0.9, 2.5, 0.25, 0.25, terms, False, "<rose>")._repr_html_()
     for text in (
         "&lt;rose&gt;</b> (90.0%)",
         "&lt;i&gt;petals</td><td>+3.00",

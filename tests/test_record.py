@@ -29,7 +29,7 @@ def test_the_registered_model_predicts_what_training_evaluated(first):
         rows = connection.sql("SELECT path, label, predicted, probability FROM predictions").fetchall()
     assert sum(label == predicted for _, label, predicted, _ in rows) / len(rows) == first.outcome["accuracy"]
     served = json.loads(shell(sys.executable, "-c", PYFUNC, *(row[0] for row in rows), cwd=first.root))
-    assert served == [[row[2], pytest.approx(row[3], abs=1e-5)] for row in rows]
+    assert served == [[row[2], pytest.approx(row[3], abs=1e-5), False, row[2]] for row in rows]
 
 
 def test_mlflow_holds_the_run_and_no_pickle(first):

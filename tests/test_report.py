@@ -21,7 +21,7 @@ from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import json_bytes, sha256
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.method.head import CurvePoint
+from cbmflow.method.curve import CurvePoint
 from cbmflow.promotion.changes import compare
 from cbmflow.promotion.model_version import ModelVersion
 from cbmflow.report.pages import audit_page, changes_page

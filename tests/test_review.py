@@ -32,7 +32,7 @@ def fates(cli):
 
 def weights(cli, result):
     model = cbmflow.load(f"models:/cbmflow/{result['version']}", cli.root).bottleneck
-    return [tensor.numpy() for tensor in model.state_dict().values()]
+    return list(model.arrays().values())
 
 
 def test_a_table_confirms_a_name_and_its_answers_are_versioned(trained, tmp_path):

@@ -10,11 +10,11 @@ from test_runtimes import tiny
 
 from cbmflow import ports
 from cbmflow.data.budget import PixelBudget
-from cbmflow.encoders import image
+from cbmflow.encoders import embedder
 
 
 def test_large_images_take_turns_and_a_small_one_never_waits(monkeypatch):
-    monkeypatch.setattr(image, "_in_flight", budget := PixelBudget(9_000_000))
+    monkeypatch.setattr(embedder, "_in_flight", budget := PixelBudget(9_000_000))
     encoder, counting, held = tiny(), threading.Lock(), [0]
     crop, large = encoder._crop, saved(Image.new("RGB", (2000, 2000)))
 

@@ -6,7 +6,7 @@ import pytest
 import torch
 from scripted_llm import completion, failure
 
-from cbmflow.concepts.llm import embedded
+from cbmflow.concepts.llm import decoding
 from cbmflow.concepts.llm.client import ask
 from cbmflow.concepts.llm.questions import Reply, is_unfinished, parse, questions
 from cbmflow.concepts.llm.remote import RemoteLlm
@@ -156,7 +156,7 @@ def embedded_reply(text, prompt_end=""):
     tokenizer.add_tokens(["<think>", "</think>", "<end>"], special_tokens=True)
     tokenizer.chat_template += prompt_end
     network = Reciter(tokenizer.encode(text), len(tokenizer), tokenizer.convert_tokens_to_ids("<end>"))
-    ((_, reply),) = embedded.complete(network, tokenizer, ASKED[:1], top_k=1)
+    ((_, reply),) = decoding.complete(network, tokenizer, ASKED[:1], top_k=1)
     return reply
 
 

@@ -63,7 +63,7 @@ def check_the_model_in_python_and_onnx(cli, rows, folder):
     ]
 
     session = onnxruntime.InferenceSession(folder / "model.onnx")
-    logits, concepts = session.run(None, {"pixels": model.preprocess(paths).numpy()})
+    logits, concepts = session.run(["logits", "concepts"], {"pixels": model.preprocess(paths).numpy()})
     np.testing.assert_allclose(logits.max(axis=1), [row["logit"] for row in rows[::20]], atol=2e-2)
     np.testing.assert_allclose(concepts, activations, atol=1e-2)
 

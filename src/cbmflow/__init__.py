@@ -108,9 +108,10 @@ def load(model: str | Path, workspace: str | Path = ".") -> ConceptModel:
 
     if not str(model).startswith("models:/"):
         return model_in(ModelFolder.read(Path(model)))
-    from cbmflow.stores.mlflow.registry import load_uri
+    from cbmflow.stores.mlflow.direct import model_at
 
-    return load_uri(str(model), Path(workspace))
+    with model_at(str(model), Path(workspace)) as folder:
+        return model_in(folder)
 
 
 def __getattr__(name: str) -> Any:

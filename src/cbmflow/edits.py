@@ -14,12 +14,14 @@ NUISANCES = {
     "logo": ("watermark", "mark"),
     "border": ("border",),
     "colour cast": ("cast",),
+    "background": ("background",),
 }
 """What can be banned without being a concept, with the kinds of shortcut that each stands for."""
 _WORDS = {
     "watermark": r"water ?mark(s|ed)?|logos?|text|letter(s|ing)|words|writing|captions?|copyright|signatures?|stamps?",
     "border": r"borders?|frames?",
     "colour cast": r"colou?r casts?|tint(s|ed)?",
+    "background": r"^background$",  # "a yellow background" is a concept like any other
 }
 
 
@@ -103,7 +105,8 @@ class Edit(_Entry):
     def shortcuts(self) -> set[str]:
         """The kinds of shortcut that a ban's words name."""
         named = (name for name, words in _WORDS.items() if re.search(rf"\b({words})\b", self.concept, re.IGNORECASE))
-        return {kind for name in named for kind in NUISANCES[name]} if self.kind == "ban" else set()
+        kinds = {kind for name in named for kind in NUISANCES[name]} if self.kind == "ban" else set()
+        return kinds - {"background"} if self.label else kinds  # backgrounds are swapped among all classes
 
     def bans(self, label: str, kind: str) -> bool:
         """Whether it is meant for that class's shortcut."""

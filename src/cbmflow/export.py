@@ -16,6 +16,7 @@ from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.spec import PACKED, EncoderSpec
 from cbmflow.errors import UserError
 from cbmflow.method.bottleneck import Bottleneck
+from cbmflow.method.module import BottleneckModule
 from cbmflow.model_folder import CARD, MODEL_FILES, WEIGHTS, ModelFolder, folder_files
 
 ONNX = "model.onnx"
@@ -26,11 +27,10 @@ _OWN_FILES = (*MODEL_FILES, PACKED, ONNX)
 class _WithConcepts(torch.nn.Module):
     def __init__(self, network: torch.nn.Module, bottleneck: Bottleneck) -> None:
         super().__init__()
-        self.network, self.bottleneck = network, bottleneck
+        self.network, self.bottleneck = network, BottleneckModule(bottleneck)
 
-    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        concepts = self.bottleneck.activations(self.network(pixels))
-        return self.bottleneck.scores(concepts), concepts
+    def forward(self, pixels: torch.Tensor) -> tuple[torch.Tensor, ...]:
+        return self.bottleneck(self.network(pixels))
 
 
 def check_destination(folder: Path) -> None:
@@ -48,7 +48,7 @@ def _pack(encoder: Encoder) -> tuple[EncoderSpec, bytes]:
                 f"{spec.name} could not be recorded as a graph, and an export holds no code. `cbmflow run` says why: "
                 "change that in the network, or use the model from its registry."
             )
-        return spec, packed.find(spec).read_bytes()
+        return spec, spec.packed_file().read_bytes()
     scale = {"mean": standardise.get_buffer("mean"), "std": standardise.get_buffer("deviation")}
     exact = {name: values.flatten().tolist() for name, values in scale.items()}
     own = transforms.Compose([encoder.view, transforms.functional.to_pil_image, transforms.ToTensor()])
@@ -70,7 +70,7 @@ def _onnx(encoder: Encoder, bottleneck: Bottleneck, spec: EncoderSpec) -> bytes:
                 _WithConcepts(encoder.network, bottleneck).eval(),
                 (pixels,),
                 input_names=["pixels"],
-                output_names=["logits", "concepts"],
+                output_names=["logits", "concepts", *(["unknown"] if bottleneck.familiarity else [])],
                 dynamic_shapes=({0: "images"},),
                 verbose=False,
             )

@@ -9,6 +9,7 @@ from cbmflow.data.decode import ImageSource
 from cbmflow.encoders.image import Encoder
 from cbmflow.method.bottleneck import Bottleneck, Decision
 from cbmflow.method.flips import Flips
+from cbmflow.method.module import BottleneckModule
 from cbmflow.model_folder import ModelFolder
 
 Images = Iterable[ImageSource] | ImageSource
@@ -28,7 +29,8 @@ class ConceptModel(torch.nn.Module):
     def __init__(self, encoder: Encoder, bottleneck: Bottleneck) -> None:
         super().__init__()
         self.encoder = encoder
-        self.bottleneck = bottleneck.to(encoder.device)
+        self.bottleneck = bottleneck
+        self.top = BottleneckModule(bottleneck).to(encoder.device)
         self.classes = bottleneck.classes
         self.concepts = bottleneck.concepts
         self.evidence = bottleneck.evidence
@@ -48,7 +50,7 @@ class ConceptModel(torch.nn.Module):
         >>> model(model.preprocess(["stop.jpg"])).shape
         torch.Size([1, 5])
         """
-        return self.bottleneck(self.encoder(pixels))
+        return self.top(self.encoder(pixels))[0]
 
     def _with(self, concepts: Overrides) -> Bottleneck:
         return self.bottleneck.overridden(concepts) if concepts else self.bottleneck
@@ -74,14 +76,20 @@ class ConceptModel(torch.nn.Module):
         bottleneck = self._with(concepts)
         return [decision for features in self._batches(images) for decision in bottleneck.decide(features, top)]
 
-    def predict(self, images: Images, concepts: Overrides = None) -> list[str]:
-        """Return each image's class name.
+    def predict(self, images: Images, concepts: Overrides = None) -> list[str | None]:
+        """Return each image's class name, or None if it is unlike the training images.
 
         >>> model.predict(["stop.jpg"])
         ['stop sign']
         """
-        batches = map(self._with(concepts).logits, self._batches(images))
-        return [self.classes[k] for logits in batches for k in logits.argmax(axis=1)]
+        bottleneck = self._with(concepts)
+        return [
+            None if unknown else self.classes[k]
+            for features in self._batches(images)
+            for k, unknown in zip(
+                bottleneck.logits(features).argmax(axis=1), bottleneck.declines(features), strict=True
+            )
+        ]
 
     def explain(self, image: ImageSource, top: int | None = None, concepts: Overrides = None) -> Decision:
         """Return one image's decision, which a notebook shows as a table of contributions.

@@ -14,7 +14,7 @@ from cbmflow.errors import UserError, check_format
 from cbmflow.files import json_bytes
 from cbmflow.method.bottleneck import Bottleneck
 
-FORMAT = 5
+FORMAT = 6
 CARD = "model.json"
 WEIGHTS = "bottleneck.safetensors"
 FATES = "concepts.json"
@@ -78,5 +78,6 @@ def folder_files(backbone: EncoderSpec, bottleneck: Bottleneck) -> dict[str, byt
         card |= {"format": 4, "rules": "sensible" if bottleneck.rectified else "free", "evidence": bottleneck.evidence}
     if backbone.bit_depth != FULL_DEPTH:
         card["format"] = 5
-    arrays = {name: tensor.cpu().numpy() for name, tensor in bottleneck.state_dict().items()}
-    return {CARD: json_bytes(card), WEIGHTS: safetensors.numpy.save(arrays)}
+    if bottleneck.familiarity:
+        card["format"] = 6
+    return {CARD: json_bytes(card), WEIGHTS: safetensors.numpy.save(bottleneck.arrays())}

@@ -215,13 +215,20 @@ class HeadParams(Section):
         return self.model_dump() | {"class_weight": None if self.class_weight == "none" else self.class_weight}
 
 
+class UnknownParams(Section):
+    share: float = Field(default=0.01, ge=0, le=0.5)
+    """The share of familiar images that may be [declined](unknown.md) as unlike the training images; 0 is off."""
+
+
 class AuditParams(Section):
     examples: int = Field(default=6, ge=0)
     """Images that get LIME, occlusion and concept maps; may be 0."""
     lime_samples: int = Field(default=256, ge=64, le=100_000)
-    """The most perturbed images for a LIME map, which takes 128 to settle; the other maps and curves add about 80."""
+    """The most perturbed images for each try at a LIME map, which takes 64 to settle; the other maps add about 80."""
     outlined: int = Field(default=32, ge=0)
     """Concept pictures that get a box around where the concept is; each takes ten perturbed images."""
+    backgrounds: bool = True
+    """Test whether the model [relies on backgrounds](audit.md#backgrounds)."""
     controls: bool = True
     """Train the sparse probe and the two controls, each of which takes as long as the head."""
     photos: bool = True
@@ -285,6 +292,7 @@ class Params(Section):
     teacher: TeacherParams = TeacherParams()
     layer: LayerParams = LayerParams()
     head: HeadParams = HeadParams()
+    unknown: UnknownParams = UnknownParams()
     audit: AuditParams = AuditParams()
     promotion: PromotionParams = PromotionParams()
     schedule: ScheduleParams = ScheduleParams()

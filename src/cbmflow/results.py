@@ -1,19 +1,22 @@
 """What a run, an audit and an edit come to, as data and in words. docs/json.md describes the attributes."""
 
+from __future__ import annotations
+
 from dataclasses import astuple, dataclass, field, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
-from cbmflow.audit.checks.performance import UNEVEN
 from cbmflow.audit.findings import Finding, Verdict
-from cbmflow.audit.measures import Lead
+from cbmflow.audit.measures import UNEVEN, Lead
 from cbmflow.data.dataset import SkippedFile
 from cbmflow.edits import Edit
 from cbmflow.method.standing import STANDINGS
-from cbmflow.promotion.changes import ChangedAnswer, Changes
 from cbmflow.promotion.gate import Ruling
 from cbmflow.prose import counted
 from cbmflow.report.text import change_lines, edit_lines, evidence_line, finding_lines
+
+if TYPE_CHECKING:
+    from cbmflow.promotion.changes import ChangedAnswer, Changes
 
 _LISTED = 10
 
@@ -29,6 +32,13 @@ def _accuracy_lines(metrics: dict[str, float], images: str, ending: str = "") ->
         return [f"  Accuracy  {overall}"]
     balanced = _with_interval(metrics, "balanced_accuracy", "balanced, with each class counting the same")
     return [f"  Accuracy  {balanced}", f"            {overall}"]
+
+
+def _declined_lines(metrics: dict[str, float]) -> list[str]:
+    if not (share := metrics.get("declined")):
+        return []
+    counting = "; accuracy counts those by their nearest class" if "accuracy" in metrics else ""
+    return [f"  Unknown   it declines {share:.1%} of these images{counting}"]
 
 
 class _WithVerdict:
@@ -102,6 +112,7 @@ class RunResult(_WithVerdict):
         patterns = int(metrics["patterns"])
         lines = [
             *_accuracy_lines(metrics, f"{metrics['images_test']:.0f} unseen {data}", probe),
+            *_declined_lines(metrics),
             evidence_line(self.evidence_share),
             f"  Concepts  {self.nec:.1f} per class, from {self.concepts - patterns} kept of "
             f"{metrics['concepts_proposed']:.0f} proposed"
@@ -151,7 +162,7 @@ class EditResult:
     computed: dict[str, float] = field(default_factory=dict)
 
     @classmethod
-    def of(cls, changed: list[Edit], compared: Changes, edits: list[dict[str, Any]], learns: bool) -> "EditResult":
+    def of(cls, changed: list[Edit], compared: Changes, edits: list[dict[str, Any]], learns: bool) -> EditResult:
         deeds = [f"undo edit {edit.id} ({edit})" if edit.undone else str(edit) for edit in changed]
         what = "; ".join(["learn from the answers", *deeds] if learns else deeds)
         figures = compared.compared, compared.flipped["fixed"], compared.flipped["broken"]
@@ -159,7 +170,7 @@ class EditResult:
         assert compared.lead  # an edit and its parent have the same data
         return cls(ids, what, compared.before, *figures, compared.lead, compared.flips, edits)
 
-    def registered_as(self, run: RunResult) -> "EditResult":
+    def registered_as(self, run: RunResult) -> EditResult:
         shared = ("version", "promoted", "champion", "gate", "accuracy", "verdict", "findings", "report", "computed")
         return replace(self, **{name: getattr(run, name) for name in shared})
 
@@ -205,9 +216,11 @@ class AuditResult(_WithVerdict):
     report: Path
     balanced_accuracy: float | None = field(init=False)
     evidence_share: dict[str, float] = field(init=False)
+    declined: float | None = field(init=False)
+    """The share of the images that the model declines. None, if it never does."""
 
     def __post_init__(self) -> None:
-        self._copy_metrics("accuracy", "balanced_accuracy")
+        self._copy_metrics("accuracy", "balanced_accuracy", "declined")
 
     def headline(self) -> str:
         return f"Audited {self.model} on {self.images} {'new' if self.new_data else 'test'} images."
@@ -216,7 +229,12 @@ class AuditResult(_WithVerdict):
         accuracy = ["  Accuracy  unknown, as the images have no labels"]
         if self.accuracy is not None:
             accuracy = _accuracy_lines(self.metrics, f"the {self.labelled} with a label")
-        return [*accuracy, evidence_line(self.evidence_share), f"  Report    {self.report}"]
+        return [
+            *accuracy,
+            *_declined_lines(self.metrics),
+            evidence_line(self.evidence_share),
+            f"  Report    {self.report}",
+        ]
 
     def summary(self) -> str:
         return "\n".join(

@@ -22,6 +22,7 @@ from starlette.routing import Route
 
 from cbmflow import limits
 from cbmflow.data.decode import UnreadableImage
+from cbmflow.encoders.batching import SharedBatches
 from cbmflow.errors import UserError
 from cbmflow.model import ConceptModel
 
@@ -72,7 +73,7 @@ _READERS: dict[str, Callable[[bytes], tuple[list[str], int | None]]] = {
 }
 
 
-def _predictions(kind: str, body: bytes, current: Current) -> list[dict[str, Any]]:
+def _predictions(kind: str, body: bytes, current: Current, batches: SharedBatches) -> list[dict[str, Any]]:
     try:
         cells, top = _READERS[kind](body)
     except (ValueError, RecursionError):
@@ -90,7 +91,7 @@ def _predictions(kind: str, body: bytes, current: Current) -> list[dict[str, Any
     # One image after another, so that a request holds one at full size, and takes turns with the others.
     views, decisions = (view(number, cell) for number, cell in enumerate(cells, 1)), []
     while batch := list(islice(views, model.encoder.runtime().batch_size)):
-        decisions += model.bottleneck.decide(model.encoder.embed(batch), top)
+        decisions += model.bottleneck.decide(batches.embed(model.encoder, batch), top)
     return [{**asdict(decision), "version": version} for decision in decisions]
 
 
@@ -111,6 +112,8 @@ async def _body(request: Request) -> bytes | None:
 
 
 def application(current: Current) -> Starlette:
+    batches = SharedBatches()
+
     async def invocations(request: Request) -> Response:
         kind = request.headers.get("content-type", "").partition(";")[0].strip().lower()
         if kind not in _READERS:
@@ -120,7 +123,7 @@ def application(current: Current) -> Starlette:
                 413, f"The request is over {limits.size(limits.REQUEST_BYTES)}. Send fewer images at a time."
             )
         try:
-            return JSONResponse({"predictions": await run_in_threadpool(_predictions, kind, body, current)})
+            return JSONResponse({"predictions": await run_in_threadpool(_predictions, kind, body, current, batches)})
         except UserError as error:
             return _refusal(400, str(error))
 

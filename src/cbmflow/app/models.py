@@ -14,8 +14,10 @@ from cbmflow import files
 from cbmflow.data.decode import UnreadableImage, decode
 from cbmflow.data.listing import printable
 from cbmflow.data.queries import holds_images, queries_in
+from cbmflow.encoders.quickest import quickest_encoder
 from cbmflow.errors import UserError
 from cbmflow.logs import log
+from cbmflow.progress import progress
 from cbmflow.stores.workspace import Workspace, as_model_folder
 
 if TYPE_CHECKING:
@@ -34,9 +36,9 @@ def opened_model(workspace: Workspace, reference: str) -> Iterator[tuple[ModelFo
     if path := as_model_folder(reference):
         yield ModelFolder.read(path), str(path)
         return
-    from cbmflow.stores.mlflow.registry import Registry
+    from cbmflow.stores.mlflow.direct import reader_of
 
-    registry = Registry.of(workspace)
+    registry = reader_of(workspace)
     with registry.download(version := registry.resolve(reference)) as path:
         yield ModelFolder.read(path), f"{registry.name}, version {version}"
 
@@ -51,22 +53,24 @@ def predict(
     params, names = workspace.params_file().params().data, list[str]()
     with ExitStack() as stack:
         queries = [queries_in(path, params, stack.enter_context(workspace.unpacked_briefly())) for path in paths]
-        from cbmflow.model import model_in
-
         with opened_model(workspace, model) as (folder, _):
-            loaded = model_in(folder)
+            encoder = quickest_encoder(folder.backbone)
 
         def images() -> Iterator[Image.Image]:
             for name, source in chain(*queries):
                 try:
-                    image = loaded.encoder.open(source)
+                    image = encoder.open(source)
                 except UnreadableImage as error:
                     log.warning("Skipped %s: %s", name, error.reason)
                     continue
                 names.append(name)
                 yield image
 
-        decisions = loaded.decide(images(), top)
+        decisions = []
+        with progress("classified", None, "images", delay=2) as bar:
+            for features in encoder.embed_all(images()):
+                decisions += folder.bottleneck.decide(features, top)
+                bar.update(len(features))
     if not decisions:
         raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
     return names, decisions
@@ -81,16 +85,18 @@ def explain(
 
     from cbmflow.audit.cases import explain_case, intervention
     from cbmflow.audit.checks.performance import rules
-    from cbmflow.model import ConceptModel, model_in
+    from cbmflow.encoders.remembered import RememberingEncoder
     from cbmflow.report.pages import case_page
 
     with opened_model(workspace, model) as (folder, name):
-        loaded = model_in(folder)
-    changed = ConceptModel(loaded.encoder, loaded.bottleneck.overridden(overrides))
-    case = explain_case(changed, folder.groups or [], image, params.audit.lime_samples, params.seed)
-    made = intervention(loaded, changed.bottleneck.overrides, case.view) if overrides else None
+        changed, encoder = (
+            folder.bottleneck.overridden(overrides),
+            RememberingEncoder(quickest_encoder(folder.backbone)),
+        )
+    case = explain_case(encoder, changed, folder.groups or [], image, params.audit.lime_samples, params.seed)
+    made = intervention(folder.bottleneck, changed.overrides, encoder.embed([case.view])) if overrides else None
     data = {"path": printable(str(image)), "truth": None, **case.data, "intervention": made}
-    weights = files.as_json(rules(loaded.bottleneck, [""], [""], np.zeros(1)))
+    weights = files.as_json(rules(folder.bottleneck, [""], [""], np.zeros(1)))
     page = case_page(data, weights, (case.view, case.segments), name, params.audit.photos and photos)
     reports = workspace.reports_anywhere("explain")
     files.write(report := reports / f"{printable(image.stem)[:40]}-{files.sha256(page)[:8]}.html", page)

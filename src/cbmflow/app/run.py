@@ -17,6 +17,7 @@ from cbmflow.logs import log
 from cbmflow.params import Params
 from cbmflow.runtime import prefect_server, webhook
 from cbmflow.runtime.inputs import Inputs, Source, check, check_names, lacking, source_for
+from cbmflow.runtime.last_run import LastRun
 from cbmflow.stores.layout import RAW_CONCEPTS
 from cbmflow.stores.workspace import Workspace
 
@@ -42,13 +43,18 @@ def run(
         inputs = check(workspace, file.params(), source)
         inputs.announce()
         check_names(workspace, inputs)
-        with workspace.locked(), prefect_server.started(workspace) as embedded:
-            _try_models(workspace, inputs, assigned)
-            if data or assignments or not file.path.exists():
-                workspace.save(settings(workspace, data, assignments))
-            from cbmflow.flows.train import train
+        with workspace.locked():
+            if result := (last := LastRun(workspace, inputs)).if_nothing_is_new():
+                return result
+            with prefect_server.started(workspace) as embedded:
+                _try_models(workspace, inputs, assigned)
+                if data or assignments or not file.path.exists():
+                    workspace.save(settings(workspace, data, assignments))
+                from cbmflow.flows.train import train
 
-            return call(workspace, embedded, train, source, inputs)
+                result = call(workspace, embedded, train, source, inputs)
+            last.keep(result)
+            return result
 
 
 def _source(workspace: Workspace, params: Params, assigned: set[str], snapshot: bool) -> Source:

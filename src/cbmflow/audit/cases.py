@@ -10,11 +10,12 @@ import numpy as np
 
 from cbmflow import explain
 from cbmflow.audit.measures import log_odds
-from cbmflow.audit.reasons import against, printed_value
+from cbmflow.audit.reasons import against, printed_value, unusual
+from cbmflow.audit.regions import map_that_holds
 from cbmflow.data.decode import ImageSource
+from cbmflow.encoders.remembered import RememberingEncoder
 from cbmflow.explain.settling import LEAST_R2, Explanation
 from cbmflow.method.bottleneck import Bottleneck, Decision
-from cbmflow.model import ConceptModel
 
 _MAPPED = 3
 _CLOSE = 1.0
@@ -110,56 +111,63 @@ def _regions(lime: explain.LimeResult, alone: Mapping[int, float]) -> Iterator[d
         }
 
 
-def explain_case(model: ConceptModel, groups: list[list[str]], image: ImageSource, samples: int, seed: int) -> Case:
+def explain_case(
+    encoder: RememberingEncoder,
+    bottleneck: Bottleneck,
+    groups: list[list[str]],
+    image: ImageSource,
+    samples: int,
+    seed: int,
+) -> Case:
     """The maps explain the log-odds of the predicted class. The leading concepts are read off the same passes."""
-    bottleneck, view = model.bottleneck, model.encoder.view(image)
-    features = model.encoder.embed([view])
+    features = encoder.embed([view := encoder.view(image)])
     (decision,) = bottleneck.decide(features)
-    k, logits = model.classes.index(decision.label), bottleneck.logits(features)[0]
+    k, logits = bottleneck.classes.index(decision.nearest), bottleneck.logits(features)[0]
     seen = [term.concept for term in decision.contributions if term.concept not in bottleneck.overrides]
-    mapped = list(map(model.concepts.index, seen[:_MAPPED]))
+    mapped = list(map(bottleneck.concepts.index, seen[:_MAPPED]))
 
     def score(views: np.ndarray) -> np.ndarray:
-        features = model.encoder.embed(list(views))
+        features = encoder.embed(views)
         return np.column_stack([log_odds(bottleneck.logits(features), k), bottleneck.transform(features)[:, mapped]])
 
-    lime = explain.lime_image(score, view, samples, seed=seed)
+    found = map_that_holds(score, view, samples, seed)
+    lime, curves = found.lime, found.curves
     occlusion = explain.occlude_image(score, view)
     top = np.sort(lime.indices)
     only_top = np.where(np.isin(lime.segments, top), lime.segments, len(lime.weights))
-    alone = dict(zip(top.tolist(), explain.occlude_image(score, view, segments=only_top).drops.tolist(), strict=False))
-    curves = explain.deletion_curves(score, view, lime.segments, lime.weights, seed=seed)
+    drops_alone = explain.occlude_image(score, view, segments=only_top, fill=found.fill).drops
+    alone = dict(zip(top.tolist(), drops_alone.tolist(), strict=False))
     maps = zip(mapped, lime.maps.tolist(), lime.maps_r2.tolist(), occlusion.maps.tolist(), strict=True)
-    runner_up = model.classes[max((j for j in range(len(logits)) if j != k), key=logits.__getitem__)]
+    runner_up = bottleneck.classes[max((j for j in range(len(logits)) if j != k), key=logits.__getitem__)]
     z = bottleneck.transform(features)[0].astype(float)
     data = {
         **asdict(decision),
         "runner_up": runner_up,
+        "unusual": unusual(bottleneck, z, decision.nearest) if decision.unknown else [],
         "against": against(bottleneck, z, runner_up),
         **_what_if(bottleneck, features),
-        "lime": _checks(lime) | {"top": lime.indices.tolist(), "regions": list(_regions(lime, alone))},
+        "lime": _checks(lime)
+        | {"hidden": found.hidden, "top": lime.indices.tolist(), "regions": list(_regions(lime, alone))},
         "occlusion": {"log_odds": occlusion.score, "drops": occlusion.drops.tolist()},
         "concept_lime": _over_concepts(bottleneck, z, groups, seed),
         "concept_maps": [
-            {"concept": model.concepts[j], "weights": weights, "r2": r2, "fits": r2 >= LEAST_R2, "drops": drops}
+            {"concept": bottleneck.concepts[j], "weights": weights, "r2": r2, "fits": r2 >= LEAST_R2, "drops": drops}
             for j, weights, r2, drops in maps
         ],
         "curves": {name: np.asarray(value).tolist() for name, value in vars(curves).items()},
     }
-    if min(curves.deletion_gain, curves.insertion_gain) <= 0:
-        data["lime"]["doubts"] = [*lime.doubts, "its order of the regions does no better than a random one"]
     return Case(data, decision, view, lime.segments)
 
 
-def intervention(model: ConceptModel, overrides: Mapping[str, float], view: np.ndarray) -> dict[str, Any]:
+def intervention(bottleneck: Bottleneck, overrides: Mapping[str, float], features: np.ndarray) -> dict[str, Any]:
     """What the overrides replace: the image's own activations, and the model's own answer."""
-    features = model.encoder.embed([view])
-    (own,), z = model.bottleneck.decide(features), model.bottleneck.transform(features)[0].tolist()
+    (own,), z = bottleneck.decide(features), bottleneck.transform(features)[0].tolist()
     changes = [
-        {"concept": concept, "before": z[model.concepts.index(concept)], "after": value}
+        {"concept": concept, "before": z[bottleneck.concepts.index(concept)], "after": value}
         for concept, value in overrides.items()
     ]
-    return {"changes": changes, "label_before": own.label, "probability_before": own.probability}
+    before = {"label_before": own.nearest, "probability_before": own.probability, "unknown_before": own.unknown}
+    return {"changes": changes, **before}
 
 
 def choose_examples(
@@ -167,7 +175,8 @@ def choose_examples(
 ) -> dict[int, str]:
     """Rows with their kind, taking turns among the kinds. A margin is the lead of the first logit over the second.
 
-    An image is typical if its margin is near the median of its class's right answers. An empty label is unknown.
+    An image is typical if its margin is in the middle half of its class's right answers. An empty label is unknown.
+    Typical images and near misses are taken in the order of the rows, so that a like model gets the same ones.
     """
     closest = np.argsort(margins, kind="stable").tolist()
     answers = defaultdict(list)
@@ -176,17 +185,17 @@ def choose_examples(
             answers[predicted[i]].append(i)
     classes = np.random.default_rng(seed).permutation(sorted(answers)).tolist()
     central = [
-        [rows[p] for p in np.argsort(abs(np.arange(len(rows)) - len(rows) // 2))]
-        for rows in (answers[label] for label in classes)
+        sorted(rows[len(rows) // 4 : len(rows) - len(rows) // 4], key=lambda i: (margins[i] < _CLOSE, i))
+        for rows in map(answers.__getitem__, classes)
     ]
     wrong = [i for i in reversed(closest) if labels[i] not in ("", predicted[i])]
     queues = {
         "confident error": (i for i in wrong if margins[i] >= _CLOSE),
-        "typical": (i for i in chain.from_iterable(zip_longest(*central)) if i is not None),
-        "near miss": (i for i in closest if margins[i] < _CLOSE),
+        "typical": (i for i in chain(*zip_longest(*central), *answers.values()) if i is not None),
+        "near miss": (i for i in range(len(margins)) if margins[i] < _CLOSE),
     }
     chosen: dict[int, str] = {}
-    while len(chosen) < min(count, len(closest)):
+    for _ in range(count):
         for kind, queue in queues.items():
             if len(chosen) < count and (row := next((i for i in queue if i not in chosen), None)) is not None:
                 chosen[row] = kind

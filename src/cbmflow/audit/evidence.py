@@ -1,28 +1,32 @@
 """What a check may look at. Each part is read or computed only when a check asks for it."""
 
+from __future__ import annotations
+
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
+import scipy
 from pydantic import BaseModel
-from scipy.special import softmax
 
 from cbmflow.audit import measures
-from cbmflow.audit.baselines import Linear
 from cbmflow.audit.measures import Accuracy
 from cbmflow.audit.record import Arrival, Training
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.data.decode import ImageSource
 from cbmflow.data.listing import SPLITS
-from cbmflow.encoders.image import shared_encoder
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.matrices import Matrix, Subset, spans
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.model_folder import ModelFolder
 from cbmflow.params import AuditParams
+
+if TYPE_CHECKING:
+    from cbmflow.audit.backgrounds import BackgroundTest, Survey
+    from cbmflow.audit.baselines import Linear
 
 
 class Prediction(BaseModel):
@@ -33,15 +37,20 @@ class Prediction(BaseModel):
     probability: float
     margin: float
     """The lead of the first logit over the second."""
+    unknown: bool = False
+    """Whether the model declines the image. `predicted` is then its nearest class."""
 
 
 def predictions_for(model: Bottleneck, items: Sequence[Item], features: Matrix) -> Iterator[Prediction]:
     for some in spans(len(items), 2048):
         logits = model.logits(features[some]).astype(np.float64)
-        answers = logits.argmax(axis=1), softmax(logits, axis=1).max(axis=1), measures.margins(logits)
-        for item, k, probability, margin in zip(items[some], *answers, strict=True):
+        answers = logits.argmax(axis=1), scipy.special.softmax(logits, axis=1).max(axis=1), measures.margins(logits)
+        declined = model.declines(features[some]).tolist()
+        for item, k, probability, margin, unknown in zip(items[some], *answers, declined, strict=True):
             image = item.model_dump(include={"path", "sha256", "label"})
-            yield Prediction(**image, predicted=model.classes[k], probability=probability, margin=margin)
+            yield Prediction(
+                **image, predicted=model.classes[k], probability=probability, margin=margin, unknown=unknown
+            )
 
 
 @dataclass(kw_only=True)
@@ -117,7 +126,11 @@ class Evidence(DataEvidence):
     watermark_scores: dict[str, float]
     own_classifier: str | None
     """The fingerprint of the backbone up to its own classifier, if it has one."""
+    embed_images: Callable[[Sequence[ImageSource]], np.ndarray]
+    """The backbone's features of any images."""
     examples: list[dict[str, Any]]
+    backgrounds: Survey
+    background_tests: list[BackgroundTest]
     found: dict[str, Any] = field(default_factory=dict)
     """The `data` of the checks before this one, as JSON."""
 
@@ -141,4 +154,4 @@ class Evidence(DataEvidence):
 
     def logits_of(self, images: Sequence[ImageSource]) -> np.ndarray:
         """The model's, for any images."""
-        return self.model.bottleneck.logits(np.concatenate(list(shared_encoder(self.model.backbone).embed_all(images))))
+        return self.model.bottleneck.logits(self.embed_images(images))

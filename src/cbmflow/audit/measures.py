@@ -3,12 +3,15 @@
 from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
+from statistics import NormalDist
 
 import numpy as np
-from scipy.special import logsumexp, ndtri
+import scipy
 
 _BINS = 10
-_Z = float(ndtri(0.975))
+UNEVEN = 1.5
+"""From this ratio of the largest class to the smallest, a headline gives balanced accuracy."""
+_Z = NormalDist().inv_cdf(0.975)
 _CAUTION = 0.04
 """How much evidence the guess that a unit's images all agree is worth. benchmarks/intervals.py shows what it gives."""
 
@@ -160,4 +163,4 @@ def margins(scores: np.ndarray) -> np.ndarray:
 
 def log_odds(logits: np.ndarray, k: int) -> np.ndarray:
     """Of class `k`. Unlike its probability, this keeps moving where the model is all but sure."""
-    return logits[:, k] - logsumexp(np.delete(logits, k, axis=1), axis=1)
+    return logits[:, k] - scipy.special.logsumexp(np.delete(logits, k, axis=1), axis=1)

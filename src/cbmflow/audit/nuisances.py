@@ -1,10 +1,13 @@
-"""Recognise borders, colour casts and fixed marks in pixels, and copy them onto other images."""
+"""Recognise borders, casts, fixed marks and poor quality in pixels, and copy them onto other images."""
 
 import string
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from PIL import Image, ImageDraw, ImageFilter, ImageFont
+from PIL import Image, ImageDraw, ImageEnhance, ImageFilter, ImageFont
+
+from cbmflow.audit.outlines import Outline
 
 SIDE = 224
 _FAINTEST_DETAIL = 3
@@ -28,6 +31,13 @@ class Look:
     """Its depth at the top, left, bottom and right, in pixels of the squeezed image."""
     levels: np.ndarray
     """(2, 2, 3): each channel's darkest and brightest level, away from the edges and in the corners."""
+    side: int
+    """The file's shorter side."""
+    light: float
+    """The level of its brightest parts, in their strongest colour."""
+    sharpness: float
+    corners: float
+    """Their median level."""
 
     @property
     def has_border(self) -> bool:
@@ -59,7 +69,46 @@ def look_at(image: Image.Image) -> Look:
         np.stack([details[box] for box in boxes]),
         [_border_depth(np.rot90(whole, -turns)) for turns in range(4)],
         np.stack([_levels(inner), _levels(np.stack(corners))]),
+        image.info.get("side", min(image.size)),
+        float(np.quantile(inner.max(axis=2), 0.99)),
+        _sharpness(whole),
+        float(np.median(corners)),
     )
+
+
+def _sharpness(square: np.ndarray) -> float:
+    """The steps from pixel to pixel at its strongest edges, as a share of those over six pixels."""
+    lines = np.vstack([square[::4], square.transpose(1, 0, 2)[::4]]).astype(np.int16)
+    near, far = (np.quantile(abs(lines[:, step:] - lines[:, :-step]), 0.9995) for step in (1, 6))
+    return float(near / max(far, 1))
+
+
+def blurred(image: Image.Image, sharpness: float) -> Image.Image:
+    for radius in (0.7, 1, 1.5, 2, 3, 5):
+        soft = image.filter(ImageFilter.GaussianBlur(radius * min(image.size) / SIDE))
+        if _sharpness(np.asarray(soft.resize((SIDE, SIDE), Image.Resampling.BILINEAR))) <= sharpness:
+            break
+    return soft
+
+
+def darkened(image: Image.Image, share: float) -> Image.Image:
+    return ImageEnhance.Brightness(image).enhance(share)
+
+
+def shrunk(image: Image.Image, side: float) -> Image.Image:
+    return image.resize([max(1, round(length * side / min(image.size))) for length in image.size])
+
+
+def _outline(image: Image.Image, layout: float | None, box: Sequence[float]) -> Outline:
+    """`box` is in the pixels of that layout's square."""
+    left, top, right, bottom = _box(image, layout)
+    corners = np.reshape(box, (2, 2)) / SIDE * (right - left, bottom - top) + (left, top)
+    return Outline(*image.size, tuple(corners.round().astype(int).ravel().tolist()))
+
+
+def inside_border(image: Image.Image) -> Outline:
+    top, left, bottom, right = look_at(image).border
+    return _outline(image, None, (left, top, SIDE - right, SIDE - bottom))
 
 
 def _levels(pixels: np.ndarray) -> np.ndarray:
@@ -125,6 +174,11 @@ class Mark:
     def match(self, look: Look) -> float:
         """From 1 for an image that has all of it, to about 0 for any other."""
         return float((look.detail[self.layout] * self.pattern).sum() / np.count_nonzero(self.pattern))
+
+    def outline(self, image: Image.Image) -> Outline:
+        rows, columns = np.quantile(np.nonzero(self.pattern), (0.005, 0.995), axis=1).T
+        box = np.clip([columns[0] - 3, rows[0] - 3, columns[1] + 3, rows[1] + 3], 0, SIDE)
+        return _outline(image, _LAYOUTS[self.layout], box.tolist())
 
     def on(self, image: Image.Image) -> Image.Image:
         return _painted(image, self.paint, (self.pattern != 0).astype(np.uint8) * 255, _LAYOUTS[self.layout])

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 from PIL import Image
 
-from cbmflow.encoders.image import Encoder
+from cbmflow.encoders.embedder import Embedder
 
 _BANDS = 5
 _LEAST_LOSS = 0.3
@@ -32,7 +32,7 @@ def with_bands_hidden(view: np.ndarray) -> list[np.ndarray]:
     return [np.where(band == number, fill, view) for band in bands for number in range(_BANDS)]
 
 
-def frame_of(encoder: Encoder, size: tuple[int, int]) -> np.ndarray:
+def frame_of(encoder: Embedder, size: tuple[int, int]) -> np.ndarray:
     """For a picture of that size: its proportions, and two corners (x, y) of the part that the backbone is shown.
 
     Those are found by showing it a picture of their coordinates.

@@ -11,6 +11,9 @@ from cbmflow.method.flips import Flip
 _HARDLY = 0.25
 """An activation under this is hardly there."""
 _MOST_DECIMALS = 8
+_LEAST_SPREAD = 0.1
+_UNUSUAL = 2
+_MOST_UNUSUAL = 5
 
 
 def against(model: Bottleneck, z: np.ndarray, other: str) -> dict[str, Any]:
@@ -30,6 +33,23 @@ def against(model: Bottleneck, z: np.ndarray, other: str) -> dict[str, Any]:
         "terms": [{"concept": model.concepts[j], "activation": float(z[j]), "lead": float(leads[j])} for j in order],
         "missed": [model.concepts[j] for j in wanted if coef[loser, j] > max(coef[winner, j], 0) and z[j] < _HARDLY],
     }
+
+
+def unusual(model: Bottleneck, z: np.ndarray, nearest: str) -> list[dict[str, Any]]:
+    """The concepts in which an image lies furthest from its nearest class, by the spread within classes."""
+    assert model.familiarity
+    usual = model.familiarity.class_means[model.classes.index(nearest)]
+    away = (z - usual) / model.familiarity.spreads.clip(min=_LEAST_SPREAD)
+    return [
+        {
+            "concept": model.concepts[j],
+            "activation": float(z[j]),
+            "usual": float(usual[j]),
+            "evidence": model.evidence[j],
+        }
+        for j in np.argsort(-abs(away), kind="stable")[:_MOST_UNUSUAL]
+        if abs(away[j]) >= _UNUSUAL
+    ]
 
 
 def printed_value(model: Bottleneck, z: np.ndarray, flip: Flip) -> str:

@@ -9,7 +9,7 @@ from pydantic import BaseModel
 from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Accuracy
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.method.head import CurvePoint
+from cbmflow.method.curve import CurvePoint
 
 
 class Lineage(BaseModel):

@@ -11,9 +11,9 @@ from cbmflow.files import as_json
 
 FORMAT = 2
 _NEVER_CHECKED = (
-    "Shortcuts other than watermarks, fixed marks, borders and colour casts, such as a telling background.",
+    "Other shortcuts than those under 'The data', such as a ruler that lies in a different place each time.",
     "Whether a person would agree with each name that is not confirmed: two teachers can share a mistake.",
-    "Fairness to groups of people, and images unlike these.",
+    "Fairness to groups of people, and accuracy on images unlike these.",
 )
 
 

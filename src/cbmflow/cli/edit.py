@@ -25,7 +25,7 @@ _USES = "--image with --label and --concept; --ban, --add, --pin or --rename; --
     "--ban",
     metavar="CONCEPT",
     multiple=True,
-    help="Remove it and its stand-ins. Also: watermark, logo, border, 'colour cast'.",
+    help="Remove it and its stand-ins. Also: watermark, logo, border, background, 'colour cast'.",
 )
 @click.option("--erase", is_flag=True, help="With --ban, also remove it from every other concept.")
 @click.option("--add", metavar="CONCEPT", multiple=True, help="Add a concept to the pool.")

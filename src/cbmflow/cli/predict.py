@@ -77,7 +77,7 @@ def _override(assignment: str) -> tuple[str, float]:
 
 def _describe(name: str, decision: Decision, shown: int | None) -> str:
     listed = decision.contributions[:shown]
-    lines = [f"{name}: {decision.label} ({min(decision.probability, 0.999):.1%})"]
+    lines = [f"{name}: {decision.answer}"]
     lines += [f"  {term.contribution:+6.2f}  {term.shown}" for term in listed]
     if listed:
         lines.append(f"  {decision.logit - sum(term.contribution for term in listed):+6.2f}  (bias and the rest)")

@@ -9,7 +9,7 @@ from itertools import product
 from zlib import crc32
 
 import numpy as np
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from cbmflow.data.details import SIDE, Detail, Details, could_be_copies
 from cbmflow.data.likeness import Signatures
@@ -38,7 +38,7 @@ def copies_among(signatures: Mapping[str, bytes], details: Details) -> list[list
         row: first.setdefault((signatures[hashes[row]], detail.make, crc32(detail.relief.tobytes())), row)
         for row, detail in close.items()
     }
-    pictures = DisjointSet(close)
+    pictures = scipy.cluster.hierarchy.DisjointSet(close)
     if len(first) > 1:
         search = _Search(coarse, {row: close[row] for row in first.values()})
         search.join(pictures, {row: stand_in.get(nearest[row], row) for row in first.values()})
@@ -80,7 +80,7 @@ class _Search:
                 if rivals[other] < 0 or _keeps(copy, source, rival, _LEAST_KEPT):
                     yield float(np.linalg.norm(copy - source)), other
 
-    def join(self, pictures: DisjointSet, hints: Mapping[int, int]) -> None:
+    def join(self, pictures: "scipy.cluster.hierarchy.DisjointSet", hints: Mapping[int, int]) -> None:
         """Merge the rows of each picture. `hints` has a row to try for each, as a tiny copy has little relief."""
         matches = {
             (min(row, other), max(row, other)): distance

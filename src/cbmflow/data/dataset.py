@@ -7,8 +7,8 @@ from operator import not_
 from typing import Literal
 
 import numpy as np
+import scipy
 from pydantic import BaseModel, Field
-from scipy.cluster.hierarchy import DisjointSet
 
 from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.data.listing import SPLITS
@@ -62,7 +62,7 @@ class Dataset(BaseModel, frozen=True):
         Those are the copies of one picture, and the images of one of the user's groups.
         """
         cohorts = self.columns.get(self.grouped_by, {}) if self.grouped_by else {}
-        joined, first = DisjointSet(item.group for item in items), dict[str, str]()
+        joined, first = scipy.cluster.hierarchy.DisjointSet(item.group for item in items), dict[str, str]()
         for item in items:
             if cohort := cohorts.get(item.path, "").casefold():
                 joined.merge(first.setdefault(cohort, item.group), item.group)

@@ -69,6 +69,11 @@ def decode(
         return _as_shown(image, bit_depth)
 
 
+def size_of(source: ImageSource) -> tuple[int, int]:
+    with _opened(source) as image:
+        return image.size
+
+
 def is_deep(source: ImageSource) -> bool:
     """Whether its pixels depend on a bit depth. This reads only its header, and refuses what that shows to be wrong."""
     with _opened(source) as image:

@@ -10,8 +10,8 @@ from zipfile import BadZipFile
 from zlib import crc32
 
 import numpy as np
+import scipy
 from PIL import Image
-from scipy.ndimage import maximum_filter, minimum_filter, uniform_filter
 
 from cbmflow import files
 from cbmflow.data.decode import FORMATS, UnreadableImage, decode
@@ -37,10 +37,12 @@ class Detail:
 
 def _detail(image: Image.Image, encoding: object) -> Detail:
     cells = np.asarray(image.convert("F").resize((SIDE, SIDE), Image.Resampling.BILINEAR))
-    relief = (cells - uniform_filter(cells, _LIGHT)).astype(np.float16)
+    relief = (cells - scipy.ndimage.uniform_filter(cells, _LIGHT)).astype(np.float16)
     small = image.resize((SIDE // 2, SIDE // 2), Image.Resampling.BILINEAR).convert("YCbCr")
     chroma = np.asarray(small, dtype=np.float32).transpose(2, 0, 1)[1:]
-    colours = (chroma - uniform_filter(chroma, (1, _LIGHT, _LIGHT))).round().clip(-127, 127).astype(np.int8)
+    colours = (
+        (chroma - scipy.ndimage.uniform_filter(chroma, (1, _LIGHT, _LIGHT))).round().clip(-127, 127).astype(np.int8)
+    )
     return Detail(relief, colours, min(image.size), crc32(repr((image.size, encoding)).encode()))
 
 
@@ -76,7 +78,10 @@ def could_be_copies(one: Detail, other: Detail, crowded: bool) -> bool:
 def _has_a_spot(a: np.ndarray, b: np.ndarray, anywhere: float, at_edges: float, leeway: float) -> bool:
     """Whether one cell differs by much more than the rest. `at_edges` is a share of the contrast around it."""
     difference = abs(a - b)
-    spans = [maximum_filter(cells, 5, axes=(-2, -1)) - minimum_filter(cells, 5, axes=(-2, -1)) for cells in (a, b)]
+    spans = [
+        scipy.ndimage.maximum_filter(cells, 5, axes=(-2, -1)) - scipy.ndimage.minimum_filter(cells, 5, axes=(-2, -1))
+        for cells in (a, b)
+    ]
     return bool((difference > leeway * (anywhere + 4 * difference.mean() + at_edges * np.minimum(*spans))).any())
 
 

@@ -5,7 +5,7 @@ from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 
-from scipy.cluster.hierarchy import DisjointSet
+import scipy
 
 from cbmflow.data.dataset import Item
 from cbmflow.data.details import Details
@@ -115,7 +115,7 @@ def _homes(
 
 def _inseparable(images: Sequence[HashedImage], group_of: dict[str, str]) -> dict[str, list[HashedImage]]:
     """The groups of copies, joined wherever they share a cohort. Each is named after the first of its groups."""
-    joined, first = DisjointSet(group_of[image.sha256] for image in images), dict[str, str]()
+    joined, first = scipy.cluster.hierarchy.DisjointSet(group_of[image.sha256] for image in images), dict[str, str]()
     for image in images:
         if image.cohort:
             joined.merge(first.setdefault(image.cohort, group_of[image.sha256]), group_of[image.sha256])

@@ -9,7 +9,8 @@ import torch
 from PIL import Image
 
 from cbmflow.audit import nuisances
-from cbmflow.audit.checks.shortcuts import Nuisance, Reliance, reliance
+from cbmflow.audit.nuisance_search import Nuisance
+from cbmflow.audit.reliance import Reliance, reliance
 from cbmflow.concepts.filters import Fate, stems_of
 from cbmflow.concepts.pool import PINNED
 from cbmflow.data.dataset import Item
@@ -23,6 +24,8 @@ from cbmflow.method.bottleneck import Bottleneck
 
 _HOSTS = 256
 _LEAST_HOSTS = 64
+_BACKGROUND_DIRECTIONS = 16
+"""Backgrounds vary in more ways than a mark does."""
 _TESTED_EVERY = 4
 _RELIED_FROM = 0.5
 """A rise in log-odds."""
@@ -72,6 +75,11 @@ class NuisanceSample:
         rows = (np.arange(len(self.plain)) % _TESTED_EVERY == 0) == tested
         return self.plain[rows], self.marked[rows]
 
+    def directions(self) -> np.ndarray:
+        if self.kind == "background":
+            return editing.nuisance_directions(self.plain, self.marked, _BACKGROUND_DIRECTIONS)
+        return editing.nuisance_directions(*self.pair(tested=False))
+
     def reliance(self, model: Bottleneck) -> Reliance:
         before, after = map(model.logits, self.pair(tested=True))
         return reliance(before, after, model.classes.index(self.label))
@@ -111,7 +119,7 @@ def blinded(
 ) -> torch.Tensor:
     """A layer's `weight`, transposed, that is blind to those nuisances and to the concepts with those weights."""
     none = np.zeros((0, weight.shape[1]))
-    directions = [editing.nuisance_directions(*sample.pair(tested=False)) for sample in samples]
+    directions = [sample.directions() for sample in samples]
     ranked = sorted((rank, number) for number, some in enumerate(directions) for rank in range(len(some)))
     taken = [directions[number][rank] for rank, number in ranked[: weight.shape[1] // 4]]  # most features must stay
     erased = editing.erased(

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from cbmflow.audit.checks.shortcuts import Reliance
+from cbmflow.audit.reliance import Reliance
 from cbmflow.concepts.filters import Fate
 from cbmflow.concepts.pool import RENAMED
 from cbmflow.editing.bans import NuisanceSample
@@ -15,6 +15,7 @@ from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.prose import counted, quoted
 
 _SUGGESTED = 3
+_LEAST_GROUP = 10
 Result = tuple[str, str]
 """A status, and the detail."""
 
@@ -30,6 +31,8 @@ class BanEvidence:
     """Each with whether it was erased."""
     before_erasing: Bottleneck
     features: np.ndarray
+    validation: dict[str, tuple[np.ndarray, np.ndarray]]
+    """If backgrounds are banned: features and class numbers, by the kind of backgrounds that the images are on."""
 
     def nuisances_of(self, edit: Edit) -> list[tuple[NuisanceSample, bool]]:
         return [(sample, erased) for sample, erased in self.nuisances if edit.bans(sample.label, sample.kind)]
@@ -54,7 +57,7 @@ def apply(
         results[edit.id] = _correct(edit, model, images.get(str(edit.sha256)), fate_of.get(edit.concept), barred)
     for edit in corrections:
         status, detail = results[edit.id]
-        if status != "stale" and (now := model.decide(images[str(edit.sha256)])[0].label) != edit.label:
+        if status != "stale" and (now := model.decide(images[str(edit.sha256)])[0].nearest) != edit.label:
             results[edit.id] = "stale", f"After a later correction, the model calls the image '{now}'. {detail}"
     statuses = []
     for edit in edits:
@@ -63,6 +66,8 @@ def apply(
             results[edit.id] = _addition(model, fate_of[as_now_named(edit).concept])
         elif edit.kind == "rename":
             results[edit.id] = _renaming(edit, model, fate_of)
+        elif "background" in edit.shortcuts and bans:
+            results[edit.id], erased = _background_ban(bans, model), [("", "background")]
         elif edit.kind == "ban" and bans:
             results[edit.id] = _ban(edit, bans, model, fate_of.get(edit.concept))
             erased = [(sample.label, sample.kind) for sample, was_erased in bans.nuisances_of(edit) if was_erased]
@@ -114,6 +119,24 @@ def _nuisance(sample: NuisanceSample, erased: bool, before: Bottleneck, model: B
     if not sample.copied:
         text += " The real watermark has no fixed place to be copied from, so the model may still rely on it."
     return text
+
+
+def _background_ban(bans: BanEvidence, model: Bottleneck) -> Result:
+    def figures(which: Bottleneck) -> tuple[dict[str, float], str]:
+        overall, groups = {}, {}
+        for where, (features, labels) in bans.validation.items():
+            right = which.logits(features).argmax(axis=1) == labels
+            overall[where] = float(right.mean())
+            for k in np.flatnonzero(np.bincount(labels) >= min(_LEAST_GROUP, np.bincount(labels).max())):
+                groups[f"'{which.classes[k]}' on {where} backgrounds"] = float(right[labels == k].mean())
+        worst = min(groups, key=groups.__getitem__)
+        return overall, f"{groups[worst]:.0%} ({worst})"
+
+    (was, was_worst), (now, now_worst) = figures(bans.before_erasing), figures(model)
+    return "applied", (
+        f"Backgrounds are erased from the concepts. On validation images with random backgrounds, accuracy goes from "
+        f"{was['random']:.0%} to {now['random']:.0%}. The worst group's goes from {was_worst} to {now_worst}."
+    )
 
 
 def _ban(edit: Edit, bans: BanEvidence, model: Bottleneck, fate: Fate | None) -> Result:
@@ -169,7 +192,7 @@ def _correct(
             "still win, whatever the concept."
         )
     made = editing.correction(z, logits, label, concept)
-    model.coef.copy_(model.coef.new_tensor(made.applied(coef)))
+    model.coef[:] = made.applied(coef)
     return "applied", (
         f"The concept is at {z[concept]:+.2f} in the image. Its weight moves by {made.change:+.2f} for '{edit.label}', "
         f"and by {-made.change:+.2f} for '{predicted}'."

@@ -118,6 +118,8 @@ def entries_for(request: EditRequest, edits: list[Edit], model: ModelFolder, cop
         entries.append({"kind": "correct", "concept": _kept(request.concept, fates | brought), "label": label, **image})
     for typed in request.ban:
         concept = _bannable(typed, [*fates, *brought])
+        if concept == "background" and label and concept not in fates:
+            raise UserError("Backgrounds are banned for all classes or none, as they are swapped. Leave out --label.")
         entries.append({"kind": "ban", "concept": concept, "label": label, "erase": request.erase})  # type: ignore[dict-item]
     for kind, typed in [*(("add", typed) for typed in request.add), *(("pin", typed) for typed in request.pin)]:
         concept = _phrase(typed, kind)

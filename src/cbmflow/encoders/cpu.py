@@ -1,15 +1,14 @@
 """Run a network on the CPU through OpenVINO."""
 
-import io
 import threading
 import warnings
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import cache
 from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 from platformdirs import user_cache_path
 
 from cbmflow import files
@@ -22,10 +21,15 @@ _PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
 _LEAST_COSINE = {"fp32": 0.9999, "bf16": 0.9}
 
 
-def has_bf16() -> bool:
+@cache
+def _core() -> Any:
     import openvino
 
-    return "BF16" in openvino.Core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
+    return openvino.Core()
+
+
+def has_bf16() -> bool:
+    return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
 def cache_folder() -> Path:
@@ -33,8 +37,9 @@ def cache_folder() -> Path:
 
 
 class CpuRuntime:
-    def __init__(self, compiled: Any, precision: str, batch: int) -> None:
-        self.precision, self._batch = precision, batch
+    def __init__(self, compiled: Any, precision: str, batch: int, memory: Any = None) -> None:
+        """`memory` is what the weights of `compiled` lie in, if it does not own them."""
+        self.precision, self._batch, self._memory = precision, batch, memory
         # Not an AsyncInferQueue: freeing one holds the GIL, and can wait for ever on a callback that needs it.
         streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
         self._requests = [compiled.create_infer_request() for _ in range(2 * streams)]
@@ -56,48 +61,65 @@ class CpuRuntime:
         return np.concatenate(features)[: len(views)]
 
 
-def compile_network(
-    network: torch.nn.Module, view: np.ndarray, precision: str, key: str, batch: int = _BATCH
-) -> CpuRuntime | None:
+def _settings(precision: str, batch: int) -> dict[str, Any]:
+    return {
+        "INFERENCE_PRECISION_HINT": _PRECISIONS[precision],
+        "PERFORMANCE_HINT": "THROUGHPUT" if batch > 1 else "LATENCY",
+        "ENABLE_CPU_PINNING": False,
+    }
+
+
+def _path(key: str, precision: str, batch: int) -> Path:
+    import openvino
+
+    machine = [_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
+    made_with = files.digest(openvino.__version__, machine, _settings(precision, batch), batch)
+    return cache_folder() / f"{key}-{made_with[:12]}.blob"
+
+
+def blob_of(key: str, precision: str, batch: int = _BATCH) -> memoryview:
+    """A compiled model that is on disk. Such a file is only ever replaced, so it is safe to map."""
+    return np.memmap(_path(key, precision, batch), mode="c").data
+
+
+def imported(blob: memoryview, precision: str, batch: int = _BATCH) -> CpuRuntime:
+    import openvino
+
+    mapped = openvino.Tensor(np.asarray(blob), shared_memory=True)
+    return CpuRuntime(_core().import_model(mapped, "CPU", _settings(precision, batch)), precision, batch, mapped)
+
+
+def compile_network(network: Any, view: np.ndarray, precision: str, key: str, batch: int = _BATCH) -> CpuRuntime | None:
     """`network` takes a batch of byte images like `view`. None if it does not convert, or then computes other values.
 
     The compiled model is kept on disk under `key`, which must stand for the network.
     """
     import openvino
+    import torch
 
-    core = openvino.Core()
-    settings = {
-        "INFERENCE_PRECISION_HINT": _PRECISIONS[precision],
-        "PERFORMANCE_HINT": "THROUGHPUT" if batch > 1 else "LATENCY",
-        "ENABLE_CPU_PINNING": False,
-    }
-    machine = [core.get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-    path = cache_folder() / f"{key}-{files.digest(openvino.__version__, machine, settings, batch)[:12]}.blob"
     trial = torch.from_numpy(np.stack([view, 255 - view.transpose(1, 0, 2).reshape(view.shape)]))
     with torch.no_grad():
         expected = network(trial)
 
-    def checked(compiled: Any, precision: str) -> CpuRuntime:
-        runtime = CpuRuntime(compiled, precision, batch)
+    def checked(runtime: CpuRuntime) -> CpuRuntime:
         cosine = torch.cosine_similarity(torch.from_numpy(runtime(list(trial.numpy()))), expected).min()
-        if not cosine >= _LEAST_COSINE[precision]:
+        if not cosine >= _LEAST_COSINE[runtime.precision]:
             raise RuntimeError(f"its output has a cosine of only {cosine:.4f} to PyTorch's")
         return runtime
 
-    with suppress(OSError, RuntimeError):  # not there yet, or damaged
-        return checked(core.import_model(io.BytesIO(path.read_bytes()), "CPU", settings), precision)
+    with suppress(OSError, ValueError, RuntimeError):  # not there yet, or damaged
+        return checked(imported(blob_of(key, precision, batch), precision, batch))
     try:
         with warnings.catch_warnings(action="ignore"):
             example = trial.flip(1).repeat(batch, 1, 1, 1)[:batch]  # not the trial, which a trace could memorise
             traced = torch.jit.trace(network, example, check_trace=False)
             model = openvino.convert_model(traced, example_input=example, input=[list(example.shape)])
-        if precision != "fp32":  # rounding would hide a faulty conversion
-            checked(core.compile_model(model, "CPU", settings | {"INFERENCE_PRECISION_HINT": "f32"}), "fp32")
-        compiled = core.compile_model(model, "CPU", settings)
-        runtime = checked(compiled, precision)
+        for each in dict.fromkeys(["fp32", precision]):  # rounding would hide a faulty conversion
+            compiled = _core().compile_model(model, "CPU", _settings(each, batch))
+            runtime = checked(CpuRuntime(compiled, each, batch))
     except Exception as error:  # tracing runs the network's own code, which may raise anything
         log.info("OpenVINO cannot run this network in %s: %s", precision, str(error).strip().partition("\n")[0])
         return None
     with suppress(OSError):  # a full or read-only disk only costs the next start a few seconds
-        files.write(path, compiled.export_model().getvalue())
+        files.write(_path(key, precision, batch), compiled.export_model().getvalue())
     return runtime

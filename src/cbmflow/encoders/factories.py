@@ -7,8 +7,6 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any
 
-import torch
-
 from cbmflow.errors import UserError, describe
 from cbmflow.files import file_sha256
 
@@ -24,8 +22,10 @@ def allow_in(folder: Path, root: Path) -> None:
         allowed.setdefault(json.loads((folder / "model.json").read_bytes())["backbone"]["name"], root)
 
 
-def build(name: str) -> tuple[torch.nn.Module, Any, str]:
+def build(name: str) -> tuple[Any, Any, str]:
     """The network, its preprocessing if the factory gives one, and a digest of the factory's file."""
+    import torch
+
     module_name, _, function = name.removeprefix("python:").partition(":")
     if name not in allowed:
         raise UserError(

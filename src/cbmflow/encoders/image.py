@@ -1,35 +1,25 @@
 """Frozen image encoders."""
 
-import os
 import threading
-from collections import deque
-from collections.abc import Iterable, Iterator, Sequence
-from concurrent.futures import Future, ThreadPoolExecutor
-from contextlib import ExitStack
-from itertools import islice
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import torch
 from PIL import Image
 
-from cbmflow import devices, hub, limits
-from cbmflow.data.budget import PixelBudget
-from cbmflow.data.decode import ImageSource, decode
-from cbmflow.encoders import cpu
+from cbmflow import devices, hub
+from cbmflow.data.decode import ImageSource
+from cbmflow.encoders import compiled, cpu, preprocessing
+from cbmflow.encoders.embedder import FEW, Embedder
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
 from cbmflow.encoders.spec import CLASSIFIER, FROM_HUB, EncoderSpec, text_config
 from cbmflow.errors import CbmflowError
 from cbmflow.logs import log
 
 COMPILE_FROM_IMAGES = 200_000
-_FEW = 4
 _LONE_CALLS = 2
 """A program that has asked about a few images this often will go on, and repay the seconds of compiling."""
-_QUEUED_PIXELS = 4_000_000
-"""Larger images do not wait their turn decoded, as two batches of them could fill the memory."""
-_DECODERS = min(8, os.cpu_count() or 1)
-_in_flight = PixelBudget(limits.PIXELS_IN_FLIGHT)
 
 
 def reduced_precision(device: str | None = None) -> str | None:
@@ -61,12 +51,12 @@ class _Features(torch.nn.Module):
         return features[None] if features.ndim == 1 else features  # `squeeze` takes a batch of one away too
 
 
-class Encoder(torch.nn.Module):
+class Encoder(torch.nn.Module, Embedder):
     """A pretrained network up to its pooled features, with its own library's preprocessing.
 
-    Preprocessing is in two parts. `view` resizes and crops to the pixels that the network sees, which explanations
-    perturb and show; `normalise` turns views into its input. Calling the module runs PyTorch in fp32. `embed` uses the
-    fastest runtime, at the spec's precision where this machine has it, and at fp32 elsewhere.
+    Preprocessing is in two parts: `view` resizes and crops, and `normalise` turns views into the network's input.
+    Calling the module runs PyTorch in fp32. `embed` uses the fastest runtime, at the spec's precision where this
+    machine has it, and at fp32 elsewhere.
     """
 
     def __init__(self, spec: EncoderSpec, parts: tuple[torch.nn.Module, Any] | None = None) -> None:
@@ -78,7 +68,7 @@ class Encoder(torch.nn.Module):
         *self._geometry, _to_tensor, normalise = transform.transforms
         self.standardise = _Standardise(normalise.mean, normalise.std)
         self._trial = self._crop(Image.effect_mandelbrot((256, 256), (-2, -1.5, 1, 1.5), 30).convert("RGB"))
-        self._least_side = spec.jpeg_headroom * max(self._trial.shape)
+        self._side = max(self._trial.shape)
         self._runtimes: dict[torch.device, cpu.CpuRuntime | TorchRuntime] = {}
         self._single: cpu.CpuRuntime | None = None
         self._lone_calls = 0
@@ -125,21 +115,6 @@ class Encoder(torch.nn.Module):
         """Stay in evaluation mode: batch statistics would make an embedding depend on its batch."""
         return super().train(False)
 
-    def open(self, source: ImageSource) -> Image.Image:
-        """Decode an image, a large JPEG only as far as the network needs."""
-        return decode(source, self._least_side, bit_depth=self.spec.bit_depth)
-
-    def view(self, source: ImageSource) -> np.ndarray:
-        """(height, width, 3) bytes. A large image waits until this process has room for its pixels."""
-        with ExitStack() as held:
-
-            def make_room(width: int, height: int) -> None:
-                # Resizing makes a thin strip far larger than it was.
-                resized = max(self._trial.shape) ** 2 * max(width, height) // min(width, height)
-                held.enter_context(_in_flight.room_for(max(width * height, resized)))
-
-            return self._crop(decode(source, self._least_side, make_room, self.spec.bit_depth))
-
     def _crop(self, image: Image.Image) -> np.ndarray:
         for step in self._geometry:
             image = step(image)
@@ -152,54 +127,36 @@ class Encoder(torch.nn.Module):
         with exact_convolutions():
             return self.network(pixels)
 
-    def embed(self, views: Sequence[np.ndarray]) -> np.ndarray:
-        """(views, features) float32."""
-        single = self._single if len(views) <= _FEW and self.device.type == "cpu" else None
+    def _run(self, views: Sequence[np.ndarray]) -> np.ndarray:
+        single = self._single if len(views) <= FEW and self.device.type == "cpu" else None
         features = (single or self.runtime())(views)
         for row in np.flatnonzero(~np.isfinite(features).all(axis=1)).tolist():  # fp16 can overflow
             features[row] = self(self.normalise([views[row]]))[0].cpu().numpy()
         return features
 
-    def embed_all(self, sources: Iterable[ImageSource]) -> Iterator[np.ndarray]:
-        """Features a batch at a time. The next batch is decoded while the network works on this one."""
-        size, first = self.runtime().batch_size, True
-        pool, sources = ThreadPoolExecutor(_DECODERS), iter(sources)
-        waiting: deque[Future[np.ndarray]] = deque()
+    def _note_lone_call(self) -> None:
+        self._lone_calls += 1
+        if self._lone_calls == _LONE_CALLS:
+            self.expect_single_images()
 
-        def viewed(source: ImageSource) -> Future[np.ndarray]:
-            if not isinstance(source, Image.Image):
-                return pool.submit(self.view, source)
-            # The caller may close or move on a PIL image once it has been asked for the next.
-            view = pool.submit(self._crop, decode(source, bit_depth=self.spec.bit_depth))
-            if source.width * source.height > _QUEUED_PIXELS:
-                view.result()
-            return view
-
-        try:
-            while True:
-                waiting.extend(map(viewed, islice(sources, 2 * size - len(waiting))))
-                if not waiting:
-                    return
-                if len(waiting) <= _FEW and first:
-                    self._lone_calls += 1
-                    if self._lone_calls == _LONE_CALLS:
-                        self.expect_single_images()
-                first = False
-                yield self.embed([waiting.popleft().result() for _ in range(min(size, len(waiting)))])
-        finally:
-            pool.shutdown(cancel_futures=True)
+    def leave_note(self) -> None:
+        """So that later processes can do without PyTorch. Only for an encoder with the spec's own weights."""
+        if not self.spec.is_packed and isinstance(self.runtime(), cpu.CpuRuntime):
+            compiled.leave_note(self.spec, self._crop, preprocessing.resizes_among(self._geometry))
 
 
-_encoders: dict[str, Encoder] = {}
+_encoders: dict[str, Embedder] = {}
 _loading = threading.Lock()
 
 
-def shared_encoder(spec: EncoderSpec) -> Encoder:
+def shared_encoder(spec: EncoderSpec) -> Embedder:
     """This process's one copy of an encoder. Its precisions share the PyTorch network."""
     with _loading:  # a Dask worker may have several threads
         if spec.fingerprint not in _encoders:
-            encoder = Encoder(spec, _shared_parts(spec))
-            encoder.runtime()
+            encoder: Embedder | None = compiled.open_compiled(spec) if devices.best_device() == "cpu" else None
+            if not encoder:
+                (encoder := Encoder(spec, _shared_parts(spec))).runtime()
+                encoder.leave_note()
             _encoders[spec.fingerprint] = encoder
     return _encoders[spec.fingerprint]
 
@@ -219,7 +176,7 @@ def computes_as_named(spec: EncoderSpec) -> bool:
     return spec.precision == reduced_precision() and shared_encoder(spec).runtime().precision == spec.precision
 
 
-def exact_encoder(spec: EncoderSpec) -> Encoder:
+def exact_encoder(spec: EncoderSpec) -> Embedder:
     """For embeddings that are to be stored under the spec's fingerprint, and so must have its precision."""
     if not computes_as_named(spec):
         raise CbmflowError(

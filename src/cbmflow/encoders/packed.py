@@ -7,7 +7,6 @@ that cannot be traced, it has the place to read in what the user's factory build
 import json
 from collections.abc import Mapping
 from dataclasses import asdict
-from pathlib import Path
 from typing import Any
 
 import safetensors.torch
@@ -16,25 +15,11 @@ import torch
 from cbmflow.encoders import factories, preprocessing
 from cbmflow.encoders.graph import Graph, Untraceable, trace
 from cbmflow.encoders.layers import LayerTap, Place
-from cbmflow.encoders.spec import CLASSIFIER, PACKED, EncoderSpec, current_sha256
+from cbmflow.encoders.spec import CLASSIFIER, EncoderSpec
 from cbmflow.errors import UserError
 from cbmflow.logs import log
 
 _TRIAL = "(trial)"
-
-
-class MissingBackbone(UserError):
-    """The arguments are a message and the spec."""
-
-    def __str__(self) -> str:
-        return self.args[0]
-
-
-def find(spec: EncoderSpec) -> Path:
-    if spec.file and spec.file.is_file() and current_sha256(spec.file) == spec.sha256:
-        return spec.file
-    message = f"The model's {PACKED} is missing, or is not the one that it was trained with. Copy the whole folder."
-    raise MissingBackbone(message, spec)
 
 
 def trial_pixels(transform: preprocessing.Transform) -> torch.Tensor:
@@ -66,7 +51,7 @@ def as_code(parts: dict[str, LayerTap], pixels: torch.Tensor, source: str) -> by
 
 
 def contents(spec: EncoderSpec) -> dict[str, Any]:
-    with safetensors.safe_open(find(spec), "pt") as file:
+    with safetensors.safe_open(spec.packed_file(), "pt") as file:
         return json.loads(file.metadata()["cbmflow"])
 
 
@@ -77,7 +62,7 @@ def has_classifier(spec: EncoderSpec) -> bool:
 
 def unpack(spec: EncoderSpec) -> tuple[torch.nn.Module, Any]:
     """The network, up to one vector an image, and its preprocessing."""
-    described, tensors = contents(spec), safetensors.torch.load_file(find(spec))
+    described, tensors = contents(spec), safetensors.torch.load_file(spec.packed_file())
     part = "classifier" if spec.layer == CLASSIFIER else "features"
     if "graphs" in described:
         try:

@@ -3,8 +3,8 @@
 Every library describes its preprocessing in its own way, and a user's may be any function.
 """
 
-from collections.abc import Callable
-from functools import cache, partial
+from collections.abc import Callable, Sequence
+from functools import partial
 from itertools import product
 from typing import Any
 
@@ -13,32 +13,13 @@ import torch
 from PIL import Image
 from torchvision import transforms
 
+from cbmflow.encoders.geometry import INTERPOLATIONS, OFFSETS, fitted, trial_images
 from cbmflow.errors import UserError
 
 Transform = Callable[[Image.Image], Any]
 
-_INTERPOLATIONS = ("bilinear", "bicubic", "lanczos", "nearest")
 _MOST_LEVELS = 0.6
 """The mean difference, out of 255, that rounding alone can make."""
-
-
-@cache
-def trial_images() -> list[Image.Image]:
-    """Grainy, so that a shift by one pixel shows, and of sizes that round in different ways."""
-    rng = np.random.default_rng(0)
-    grains = (Image.fromarray(rng.integers(30, 226, (60, 80, 3), dtype=np.uint8)) for _ in range(5))
-    sizes = (403, 301), (297, 431), (500, 333), (353, 480), (371, 310)
-    return [grain.resize(size, Image.Resampling.BICUBIC) for grain, size in zip(grains, sizes, strict=True)]
-
-
-def _view(description: dict[str, Any], image: Image.Image) -> Image.Image:
-    size, (height, width) = description["resize"], description["crop"]
-    if isinstance(size, int):  # of the shorter side
-        size = [int(size * side / min(image.size)) for side in (image.height, image.width)]
-    image = image.resize(size[::-1], Image.Resampling[description["interpolation"].upper()])
-    whole = round if description["offset"] == "rounded" else int
-    left, top = whole((image.width - width) / 2), whole((image.height - height) / 2)
-    return image.crop((left, top, left + width, top + height))
 
 
 def _levels(description: dict[str, Any], transform: Transform, image: Image.Image) -> np.ndarray:
@@ -52,10 +33,16 @@ def _own_view(description: dict[str, Any], transform: Transform, image: Image.Im
 
 def rebuilt(description: dict[str, Any], own: Transform | None = None) -> transforms.Compose:
     """A description without a ``resize`` leaves that to the network's `own` transform."""
-    view = partial(_own_view, description, own) if own and "resize" not in description else partial(_view, description)
+    view = partial(_own_view, description, own) if own and "resize" not in description else partial(fitted, description)
     return transforms.Compose(
         [view, transforms.ToTensor(), transforms.Normalize(description["mean"], description["std"])]
     )
+
+
+def resizes_among(steps: Sequence[Any]) -> list[Any]:
+    """The sizes that torchvision's steps name: of the shorter side, or of both."""
+    sizes = (np.ravel(step.size).tolist() for step in steps if type(step).__name__ == "Resize" and step.size)
+    return [size[0] if len(size) == 1 else size for size in sizes]
 
 
 def describe(transform: Transform) -> dict[str, Any]:
@@ -86,11 +73,10 @@ def describe(transform: Transform) -> dict[str, Any]:
 
     def error(description: dict[str, Any], images: int = len(wanted)) -> float:
         pairs = zip(trial_images()[:images], wanted, strict=False)
-        return max(float(abs(np.asarray(_view(description, image)) - levels).mean()) for image, levels in pairs)
+        return max(float(abs(np.asarray(fitted(description, image)) - levels).mean()) for image, levels in pairs)
 
     sides = range(min(shape[1:]), 3 * max(shape[1:]) // 2 + 1)
-    steps = [step for step in getattr(transform, "transforms", []) if type(step).__name__ == "Resize" and step.size]
-    named = [size[0] if len(size := np.ravel(step.size).tolist()) == 1 else size for step in steps]
+    named = resizes_among(getattr(transform, "transforms", []))
     start = {"crop": list(shape[1:]), "interpolation": "bilinear", "offset": "rounded"}
     sizes = sorted(
         [list(shape[1:]), *named, *sides, *([side, side] for side in sides)],
@@ -98,7 +84,7 @@ def describe(transform: Transform) -> dict[str, Any]:
     )
     candidates = (
         start | {"resize": size, "interpolation": interpolation, "offset": offset}
-        for size, interpolation, offset in product(sizes[:4], _INTERPOLATIONS, ("rounded", "floored"))
+        for size, interpolation, offset in product(sizes[:4], INTERPOLATIONS, OFFSETS)
     )
     best = min(candidates, key=error)
     return best | scale if error(best) <= _MOST_LEVELS else scale

@@ -30,6 +30,13 @@ CLASSIFIER = "(classifier)"
 """The `layer` at which a network gives its own scores for classes."""
 
 
+class MissingBackbone(UserError):
+    """The arguments are a message and the spec."""
+
+    def __str__(self) -> str:
+        return self.args[0]
+
+
 @dataclass(frozen=True)
 class EncoderSpec:
     """All that is needed to rebuild an encoder on another machine, and to tell if it is the same one."""
@@ -76,6 +83,12 @@ class EncoderSpec:
     def is_packed(self) -> bool:
         """Whether it travels with the model, as no hub holds it."""
         return self.filename == PACKED
+
+    def packed_file(self) -> Path:
+        if self.file and self.file.is_file() and current_sha256(self.file) == self.sha256:
+            return self.file
+        message = f"The model's {PACKED} is missing, or is not the one that it was trained with. Copy the whole folder."
+        raise MissingBackbone(message, self)
 
     def is_current(self) -> bool:
         """Whether the name still stands for these weights in the hub's local cache."""

@@ -13,7 +13,6 @@ from cbmflow.explain.settling import Explanation, Samples
 from cbmflow.explain.tables import as_case, groups_around, standardised
 
 _FIRST_ROWS = 5000
-_LEAST_PAIRS = 32
 
 
 @dataclass(frozen=True)
@@ -58,6 +57,7 @@ def lime_image(
     features: int = 5,
     fill: Any = None,
     stop_early: bool = True,
+    pairs: int = 32,
 ) -> LimeResult:
     """Hide halves of the superpixels, and fit a weighted ridge regression of the score on which were shown.
 
@@ -68,6 +68,7 @@ def lime_image(
         kernel_width: a sample's weight is ``exp(-d**2 / kernel_width**2)``, where d squared is the share of
             superpixels hidden. The default is the median d.
         fill: what hides a region: a colour, another image, or else the image's mean colour.
+        pairs: the fewest pairs of opposite samples in a block. The first round draws two blocks.
     Returns: a weight for each superpixel, with its interval, and the checks.
     Example:
         >>> lime = cbmflow.explain.lime_image(lambda x: x[:, 0, 0], np.eye(3), segments=np.arange(9).reshape(3, 3))
@@ -75,7 +76,7 @@ def lime_image(
     """
     _check(samples)
     regions = Regions(score, image, segments, fill, batch_size)
-    block = 2 * max(_LEAST_PAIRS, 1 << (regions.count - 1).bit_length())
+    block = 2 << (max(pairs, regions.count) - 1).bit_length()
     budget = samples - samples % 2
     streams = np.random.default_rng(seed).spawn(2)
     design = np.concatenate([fold_over(regions.count, block // 2, streams[b % 2]) for b in range(-(-budget // block))])

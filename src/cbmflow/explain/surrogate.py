@@ -3,7 +3,7 @@
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import t as student
+from scipy.special import stdtrit
 
 
 @dataclass(frozen=True)
@@ -72,6 +72,6 @@ def fit(x: np.ndarray, y: np.ndarray, kernel: np.ndarray, together: int = 1, rid
         intercept=float(means[1] - means[0] @ weights[:, 0]),
         r2=float(varies[0] * (1 - (residuals[:, 0] ** 2).sum() / total[0])),
         left_out_r2=varies * (spare >= 1) * (1 - ((along / free) ** 2).sum(axis=(0, 1)) / total).clip(min=0),
-        noise=noise * student.ppf(0.975, max(spare, 1)),
+        noise=noise * stdtrit(max(spare, 1), 0.975),
         determined=spare >= 1,
     )

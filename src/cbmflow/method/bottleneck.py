@@ -5,17 +5,19 @@ import html
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from numbers import Real
+from typing import Any
 
 import numpy as np
-import torch
-from scipy.special import softmax
 
 from cbmflow.errors import UserError, among
 from cbmflow.matrices import Matrix, spans
+from cbmflow.method.familiarity import Familiarity
 from cbmflow.method.flips import Flips, smallest_flips
 from cbmflow.method.rules import contribution_sizes
 from cbmflow.method.standing import STANDINGS, Standing, shown_as
 
+ARRAYS = ("centre", "projection", "coef", "intercept")
+_FAMILIAR = "familiarity."
 _MOST_ACTIVATION = 1e6
 
 
@@ -42,13 +44,25 @@ class Contribution:
 class Decision:
     """``bias + rest + sum of contributions == logit``"""
 
-    label: str
+    label: str | None
+    """None, if the image is `unknown`."""
     probability: float
     logit: float
     bias: float
     rest: float
     contributions: list[Contribution]
     """Largest first, whatever the sign."""
+    unknown: bool
+    """Whether the image is unlike the training images."""
+    nearest: str
+    """The best class in any case. The figures above are of this one."""
+
+    @property
+    def answer(self) -> str:
+        """In words."""
+        if self.unknown:
+            return f"unknown, nearest to {self.nearest}"
+        return f"{self.label} ({min(self.probability, 0.999):.1%})"
 
     def _repr_html_(self) -> str:
         """For notebooks."""
@@ -60,20 +74,14 @@ class Decision:
             rows.append(
                 f'<tr><td>{html.escape(phrase)}</td><td>{value:+.2f}</td><td><div style="{bar}"></div></td></tr>'
             )
-        title = f"<p><b>{html.escape(self.label)}</b> ({min(self.probability, 0.999):.1%})</p>"
-        return f"{title}<table>{''.join(rows)}</table>"
+        return f"<p><b>{html.escape(self.answer)}</b></p><table>{''.join(rows)}</table>"
 
 
-class Bottleneck(torch.nn.Module):
+class Bottleneck:
     """``logits = ((features - centre) @ projection.T) @ coef.T + intercept``
 
     If it is `rectified`, an activation below zero counts as zero. `evidence` follows `concepts`.
     """
-
-    centre: torch.Tensor
-    projection: torch.Tensor
-    coef: torch.Tensor
-    intercept: torch.Tensor
 
     def __init__(
         self,
@@ -83,21 +91,29 @@ class Bottleneck(torch.nn.Module):
         rectified: bool = False,
         evidence: Sequence[Standing] | None = None,
     ) -> None:
-        super().__init__()
         self.classes = list(classes)
         self.concepts = list(concepts)
         self.rectified = rectified
         self.evidence: list[Standing] = list(evidence) if evidence else ["unsupported"] * len(self.concepts)
         self.overrides: dict[str, float] = {}
-        for name in ("centre", "projection", "coef", "intercept"):
-            self.register_buffer(name, torch.tensor(arrays[name], dtype=torch.float32).contiguous())
+        familiar = {name.removeprefix(_FAMILIAR): a for name, a in arrays.items() if name.startswith(_FAMILIAR)}
+        self.familiarity = Familiarity.of(familiar) if familiar else None
+        self.centre, self.projection, self.coef, self.intercept = (
+            np.array(arrays[name], np.float32, order="C") for name in ARRAYS
+        )
+
+    def arrays(self) -> dict[str, np.ndarray]:
+        """As the constructor takes them."""
+        familiar = vars(self.familiarity) if self.familiarity else {}
+        return {name: getattr(self, name) for name in ARRAYS} | {_FAMILIAR + name: a for name, a in familiar.items()}
 
     @property
     def nec(self) -> float:
         """Non-zero weights per class, on average."""
-        return int(self.coef.count_nonzero()) / len(self.classes)
+        return int(np.count_nonzero(self.coef)) / len(self.classes)
 
-    def activations(self, features: torch.Tensor) -> torch.Tensor:
+    def activations(self, features: Any) -> Any:
+        """This and `scores` run on tensors too, in `BottleneckModule`."""
         z = (features - self.centre) @ self.projection.T
         for concept, value in self.overrides.items():
             z[:, self.concepts.index(concept)] = value
@@ -117,7 +133,7 @@ class Bottleneck(torch.nn.Module):
 
     def head(self) -> tuple[np.ndarray, np.ndarray]:
         """`coef` and `intercept` in float64."""
-        return self.coef.cpu().double().numpy(), self.intercept.cpu().double().numpy()
+        return self.coef.astype(float), self.intercept.astype(float)
 
     def flips(self, features: np.ndarray) -> Flips:
         """For the features (d,) of one image."""
@@ -136,18 +152,18 @@ class Bottleneck(torch.nn.Module):
         total, evidence = sizes.sum() or 1, np.array(self.evidence)
         return {standing: float(sizes[evidence == standing].sum() / total) for standing in STANDINGS}
 
-    def scores(self, activations: torch.Tensor) -> torch.Tensor:
-        return (activations.relu() if self.rectified else activations) @ self.coef.T + self.intercept
-
-    def forward(self, features: torch.Tensor) -> torch.Tensor:
-        return self.scores(self.activations(features))
+    def scores(self, activations: Any) -> Any:
+        return self.counted(activations) @ self.coef.T + self.intercept
 
     def transform(self, features: np.ndarray) -> np.ndarray:
-        """`activations`, for an array."""
-        return self.activations(torch.tensor(features, device=self.coef.device)).cpu().numpy()
+        return self.activations(np.asarray(features, np.float32))
 
     def logits(self, features: np.ndarray) -> np.ndarray:
-        return self(torch.tensor(features, device=self.coef.device)).cpu().numpy()
+        return self.scores(self.transform(features))
+
+    def declines(self, features: np.ndarray) -> np.ndarray:
+        """Whether each row is unlike the training images."""
+        return self.familiarity.excess(features) > 0 if self.familiarity else np.zeros(len(features), bool)
 
     def accuracy(self, features: Matrix, labels: np.ndarray) -> float:
         right = sum((self.logits(features[rows]).argmax(axis=1) == labels[rows]).sum() for rows in spans(len(labels)))
@@ -155,20 +171,23 @@ class Bottleneck(torch.nn.Module):
 
     def decide(self, features: np.ndarray, top: int | None = None) -> list[Decision]:
         """One decision a row, listing the `top` contributions, or every non-zero one."""
-        z = self.activations(torch.tensor(features, device=self.coef.device))
+        z = self.transform(features)
         scores = self.scores(z)
-        best = scores.argmax(dim=1)
-        parts = (part.cpu().double().numpy() for part in (z, scores, self.coef[best], self.intercept[best]))
+        best = scores.argmax(axis=1)
+        parts = (part.astype(float) for part in (z, scores, self.coef[best], self.intercept[best]))
         decisions = []
-        for k, row, logits, weights, bias in zip(best.tolist(), *parts, strict=True):
+        declined = self.declines(features).tolist()
+        for k, unknown, row, logits, weights, bias in zip(best.tolist(), declined, *parts, strict=True):
             terms = weights * self.counted(row)
             order = np.flatnonzero(terms)
             order = order[np.argsort(-abs(terms[order]), kind="stable")]
             listed = order[:top]
             decisions.append(
                 Decision(
-                    label=self.classes[k],
-                    probability=float(softmax(logits)[k]),
+                    label=None if unknown else self.classes[k],
+                    unknown=unknown,
+                    nearest=self.classes[k],
+                    probability=float(1 / np.exp(logits - logits[k]).sum()),
                     logit=float(bias + terms.sum()),
                     bias=float(bias),
                     rest=float(terms[order[len(listed) :]].sum()),

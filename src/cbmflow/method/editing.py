@@ -7,7 +7,6 @@ import numpy as np
 MARGIN = 0.2
 LEAST_ACTIVATION = 0.5
 """In standard deviations. The change of weight grows without bound as the activation nears 0."""
-_NUISANCE_DIRECTIONS = 4
 
 
 @dataclass(frozen=True)
@@ -52,9 +51,9 @@ def carried(z: np.ndarray, target: np.ndarray) -> float:
     return float(np.clip(1 - np.mean(errors**2) / max(target.var(), 1e-12), 0, 1))
 
 
-def nuisance_directions(plain: np.ndarray, marked: np.ndarray) -> np.ndarray:
+def nuisance_directions(plain: np.ndarray, marked: np.ndarray, count: int = 4) -> np.ndarray:
     """(r, d): the main ways in which a nuisance moves features, from the same images without it and with it."""
-    return np.linalg.svd(marked - plain, full_matrices=False)[2][: min(_NUISANCE_DIRECTIONS, plain.shape[1] // 4)]
+    return np.linalg.svd(marked - plain, full_matrices=False)[2][: min(count, plain.shape[1] // 4)]
 
 
 def erased(weight: np.ndarray, directions: np.ndarray, concepts: np.ndarray, covariance: np.ndarray) -> np.ndarray:

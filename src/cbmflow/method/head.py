@@ -7,6 +7,7 @@ from dataclasses import dataclass, field, replace
 import torch
 
 from cbmflow.method import selection
+from cbmflow.method.curve import CurvePoint
 from cbmflow.method.loss import LabelledRows, Point
 from cbmflow.method.solver import Penalty, Solution, Solver
 
@@ -28,12 +29,6 @@ MOST_AUTO_NEC = 30
 _STEADYING_ROWS = 50
 _LOSS_FACTOR = 1.02
 _LOSS_SLACK = 0.02
-
-
-@dataclass(frozen=True)
-class CurvePoint:
-    nec: float
-    accuracy: float
 
 
 @dataclass

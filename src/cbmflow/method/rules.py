@@ -1,14 +1,18 @@
 """Which concepts a class's rule may use, and how far unnamed patterns may stand in for names."""
 
+from __future__ import annotations
+
 import math
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, Generic, TypeVar
+from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
 
 from cbmflow.matrices import Matrix, UnitRows, spans
-from cbmflow.method.layer import ConceptLayer
+
+if TYPE_CHECKING:
+    from cbmflow.method.layer import ConceptLayer
 
 Head = TypeVar("Head")
 

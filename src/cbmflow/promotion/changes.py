@@ -138,7 +138,7 @@ def _size(term: Difference) -> float:
 def _weights(model: Bottleneck) -> dict[str, dict[str, float]]:
     return {
         label: {model.concepts[j]: float(row[j]) for j in np.flatnonzero(row)}
-        for label, row in zip(model.classes, model.coef.cpu().numpy(), strict=True)
+        for label, row in zip(model.classes, model.coef, strict=True)
     }
 
 

@@ -5,8 +5,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import log_softmax
-from scipy.stats import binom, hypergeom, norm, t
+import scipy
 
 from cbmflow.audit import measures
 from cbmflow.audit.measures import Lead
@@ -84,7 +83,7 @@ def compare(
         """For each image: whether it is right, whether it is among the shared classes, and its log loss."""
         by_hash = dict(version.logits(items, features))
         logits = np.array([by_hash[item.sha256] for item in items], dtype=float)
-        among_shared = log_softmax(logits[:, [version.classes.index(label) for label in shared]], axis=1)
+        among_shared = scipy.special.log_softmax(logits[:, [version.classes.index(label) for label in shared]], axis=1)
         right = np.array(version.classes)[logits.argmax(axis=1)] == labels
         return right, among_shared.argmax(axis=1) == truth, -among_shared[np.arange(len(items)), truth]
 
@@ -108,7 +107,7 @@ def loss_rise(differences: np.ndarray, units: np.ndarray) -> LossRise:
     if count < 2:
         return LossRise(mean, -np.inf, np.inf)
     without = (differences.sum() - np.bincount(unit, differences)) / (len(differences) - sizes)
-    reach = float(t.ppf(0.975, count - 1) * np.sqrt((count - 1) * without.var()))
+    reach = float(scipy.stats.t.ppf(0.975, count - 1) * np.sqrt((count - 1) * without.var()))
     return LossRise(mean, mean - reach, mean + reach)
 
 
@@ -132,9 +131,11 @@ def added_labels(
     # All classes together by Mantel and Haenszel's test, or failing that each by Fisher's.
     total, right = sizes + usual_sizes, agreed + usual
     variance = sizes * usual_sizes * right * (total - right) / (total**2 * np.maximum(total - 1, 1))
-    surely_short = (sizes * right / total - agreed).sum() - 0.5 > norm.isf(_FALSE_ALARMS) * np.sqrt(variance.sum())
+    surely_short = (sizes * right / total - agreed).sum() - 0.5 > scipy.stats.norm.isf(_FALSE_ALARMS) * np.sqrt(
+        variance.sum()
+    )
     if not (surely_short and shortfall.sum() > _FAR_LESS_OFTEN * len(added)):
-        doubtful &= hypergeom.cdf(agreed, total, right, sizes) < _FALSE_ALARMS / len(classes)
+        doubtful &= scipy.stats.hypergeom.cdf(agreed, total, right, sizes) < _FALSE_ALARMS / len(classes)
     worst_first = np.argsort(-shortfall, kind="stable")
     return AddedLabels(len(added), sum(agrees), [classes[k] for k in worst_first if doubtful[k]])
 
@@ -151,6 +152,6 @@ def collapsed(
     had, has, lost = (np.bincount(place, weights) for weights in (theirs, ours, theirs & ~ours))
     effect = measures.design_effect((theirs & ~ours).astype(int), units)
     usual = (lost.sum() - lost + 0.5 * effect) / (had.sum() - had + effect)
-    surprise = binom.sf(np.ceil(lost / effect) - 1, np.ceil(had / effect), usual)
+    surprise = scipy.stats.binom.sf(np.ceil(lost / effect) - 1, np.ceil(had / effect), usual)
     fallen = (had - has > drop * had + ROUNDING) & (surprise < _FALSE_ALARMS / len(classes))
     return [str(classes[k]) for k in np.argsort(surprise, kind="stable") if fallen[k]]

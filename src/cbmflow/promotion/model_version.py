@@ -20,9 +20,10 @@ UNRELATED = ("runner", "dask", "promotion", "schedule", "registry")
 
 
 def model_settings(params: Mapping[str, Any]) -> dict[str, Any]:
-    """Those that decide a model, by dotted key. One that did not yet exist has its default."""
+    """Those that decide a model's weights, by dotted key. One that did not yet exist has its default."""
     known = Params().flat()
-    return {key: params.get(key, known[key]) for key in known if key.partition(".")[0] not in (*UNRELATED, "audit")}
+    others = *UNRELATED, "audit", "unknown"
+    return {key: params.get(key, known[key]) for key in known if key.partition(".")[0] not in others}
 
 
 class ModelVersion:

@@ -98,6 +98,10 @@ def _cards(profiles: Sequence[Mapping[str, Any]]) -> dict[str, dict[str, Any]]:
 def _pictured(audit: Mapping[str, Any], cards: Mapping[str, Any]) -> dict[str, int]:
     large = [image for shortcut in audit["shortcuts"]["found"][:_LISTED] for image in shortcut["examples"]]
     large += [suspect["image"] for suspect in (audit["labels"]["suspects"][:_LISTED] if audit["labels"] else [])]
+    large += [declined["image"] for declined in (audit["declined"]["examples"] if audit["declined"] else [])]
+    large += [image for group in audit["weak_groups"] for image in group["examples"]]
+    swaps = [swap for test in (audit["backgrounds"] or {"tests": []})["tests"] for swap in test["swaps"]]
+    large += [image for swap in swaps for image in (swap["image"], {"sha256": swap["picture"]})]
     pairs = audit["copies"]["leaks"][:_LISTED] + audit["copies"]["clashes"][:_LISTED]
     large += [pair[side] for pair in pairs for side in ("image", "other")]
     sides = dict.fromkeys((image["sha256"] for image in large), _MEDIUM) | _flipped(audit["changes"])
@@ -174,7 +178,9 @@ def audit_page(
 def case_page(case: Mapping[str, Any], rules: Sequence[Any], pixels: Pixels, model: str, photos: bool) -> bytes:
     with charts.styled():
         pictures = _pictures(case, pixels, photos)
-    evidence_of = {term["concept"]: term["evidence"] for term in (*case["sliders"], *case["contributions"])}
+    evidence_of = {
+        term["concept"]: term["evidence"] for term in (*case["sliders"], *case["contributions"], *case["unusual"])
+    }
     return _scripted(
         "case.html", evidence_of=evidence_of, case=case, rules=rules, pictures=pictures, model=model, thumbnails={}
     )

@@ -6,9 +6,6 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
-import pyarrow as pa
-import pyarrow.parquet as pq
-
 from cbmflow import files
 from cbmflow.errors import UserError
 
@@ -25,8 +22,13 @@ def write_predictions(path: Path, rows: Sequence[dict[str, Any]]) -> None:
 
 
 def _parquet(rows: Sequence[dict[str, Any]]) -> bytes:
+    import pyarrow as pa
+    import pyarrow.parquet as pq
+
     out = io.BytesIO()
-    pq.write_table(pa.Table.from_pylist(rows), out)
+    table = pa.Table.from_pylist(rows)
+    labels = table["label"].cast(pa.string())  # they may all be null
+    pq.write_table(table.set_column(table.column_names.index("label"), "label", labels), out)
     return out.getvalue()
 
 

@@ -29,8 +29,13 @@ def _moves(changes: Sequence[Mapping[str, Any]], case: Mapping[str, Any], printe
 
 
 def what_if_lines(case: Mapping[str, Any]) -> Iterator[str]:
+    if case["unusual"]:
+        far = (f"{shown_as(repr(t['concept']), t['evidence'])} at {t['activation']:+.1f}" for t in case["unusual"])
+        yield f"For {case['nearest']}, it is unusual in {', '.join(far)}."
     if made := case["intervention"]:
         was = f"{made['label_before']} ({min(made['probability_before'], 0.999):.1%})"
+        if made["unknown_before"]:
+            was = f"unknown, nearest to {made['label_before']}"
         yield f"That is with {_moves(made['changes'], case)}. The model's own answer is {was}."
     if one := case["flips"]["one_concept"]:
         yield f"One concept makes it {one['label']}: {_moves(one['changes'], case, one['printed'])}."

@@ -68,7 +68,7 @@ class Session:
         self._shown = {*row, *(sha256 for pattern in self._pool.patterns for sha256 in pattern.pictures)}
 
         model = version.bottleneck
-        self._rows = dict(zip(model.concepts, model.projection.cpu().numpy(), strict=True))
+        self._rows = dict(zip(model.concepts, model.projection, strict=True))
         self._priors = versions.priors(version) or {name: Prior(row, True) for name, row in self._rows.items()}
         self._blank = Prior(np.zeros(features.shape[1], np.float32), False)
         self._own = self._listed(features[:_WEIGHED])

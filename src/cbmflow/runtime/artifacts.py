@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -38,6 +38,8 @@ class Split(BaseModel):
 
     images: File
     labels: File
+    features: File | None = None
+    """Of changed copies of the images, which then stand in for them."""
 
 
 class TrainingRows(BaseModel):
@@ -114,5 +116,6 @@ class Artifacts:
     def labelled(self, rows: TrainingRows, split: Split) -> Iterator[tuple[Matrix, np.ndarray]]:
         """The features and the class numbers of one of the two splits of `rows`."""
         number = {label: k for k, label in enumerate(rows.classes)}
-        with self.database.matrix(rows.backbone.fingerprint, self.strings(split.images)) as features:
+        stored = nullcontext(self.arrays(split.features)["features"]) if split.features else None
+        with stored or self.database.matrix(rows.backbone.fingerprint, self.strings(split.images)) as features:
             yield features, np.array([number[label] for label in self.strings(split.labels)])

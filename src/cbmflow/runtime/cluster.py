@@ -18,9 +18,9 @@ from prefect import task
 from prefect.context import FlowRunContext
 from prefect.settings import PREFECT_API_URL
 
-from cbmflow.encoders import factories, packed
+from cbmflow.encoders import factories
 from cbmflow.encoders.image import shared_encoder
-from cbmflow.encoders.spec import PACKED, EncoderSpec
+from cbmflow.encoders.spec import PACKED, EncoderSpec, MissingBackbone
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.logs import log
 from cbmflow.params import DaskParams
@@ -79,7 +79,7 @@ def _work(
             shared_encoder(spec.kept_at(Path(folder, PACKED)))
     try:
         return function(*arguments)
-    except packed.MissingBackbone as missing:
+    except MissingBackbone as missing:
         if backbone:
             raise
         return BackboneRequest(missing.args[1])
@@ -148,7 +148,7 @@ class Cluster:
         """Run a library function as a Prefect task on a worker. Dask runs it again elsewhere if that worker dies."""
         parameters = {"expected": _installed(), "function": function, "arguments": arguments, "backbone": None}
         if isinstance(result := self._submit(name, parameters), BackboneRequest):
-            backbone = result.spec, packed.find(result.spec).read_bytes(), factories.allowed
+            backbone = result.spec, result.spec.packed_file().read_bytes(), factories.allowed
             return self._submit(name, parameters | {"backbone": backbone})
         return result
 

@@ -1,8 +1,13 @@
 """The context of one run, which every flow and step takes as its first argument."""
 
+from contextlib import AbstractContextManager
 from typing import NamedTuple
 
 from cbmflow.data.snapshot import ImageFiles
+from cbmflow.encoders.image import shared_encoder
+from cbmflow.encoders.remembered import RememberingEncoder, remembering
+from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.files import digest
 from cbmflow.runtime.artifacts import Artifacts
 from cbmflow.runtime.cluster import Cluster
 from cbmflow.stores.mlflow.registry import Registry
@@ -41,6 +46,13 @@ class RunContext(Artifacts):
         self.registry = Registry.of(self.workspace)
         self.versions = ModelVersions(self.workspace, self.registry)
         self.promotions = Promotions(self.workspace, self.registry)
+
+    def remembering(self, spec: EncoderSpec, topic: str) -> AbstractContextManager[RememberingEncoder]:
+        """For changed copies of images. What is embedded under one `topic` serves every later model."""
+        encoder = shared_encoder(spec)
+        file = self.workspace.cached_file(digest(spec.fingerprint, encoder.runtime().precision, topic), "views")
+        self.cache_used.add(file.name)
+        return remembering(encoder, file)
 
     def computed(self) -> dict[str, float]:
         """The seconds of each step that was not cached."""

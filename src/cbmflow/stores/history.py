@@ -9,7 +9,7 @@ from cbmflow.edits import EditCommand
 from cbmflow.promotion.gate import Ruling
 from cbmflow.promotion.status import CHAMPION, OutsideMove, Promotion, VersionStatus, outside_moves
 from cbmflow.stores.missing import MissingVersions
-from cbmflow.stores.mlflow.registry import Registry
+from cbmflow.stores.mlflow.direct import reader_of
 from cbmflow.stores.mlflow.tags import read_statuses
 from cbmflow.stores.recipes import Recipe
 from cbmflow.stores.workspace import Workspace
@@ -33,7 +33,7 @@ class HistoryRow:
 
 def history(workspace: Workspace) -> list[HistoryRow]:
     """Oldest first."""
-    statuses = read_statuses(registry := Registry.of(workspace))
+    statuses = read_statuses(registry := reader_of(workspace))
     missing = MissingVersions(workspace, registry, statuses).of_this_registry().values()
     moves = list(outside_moves(statuses, [recipe.standing for recipe in missing if recipe.standing]))
     rows = [_missing(recipe) for recipe in missing]

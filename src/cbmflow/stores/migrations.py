@@ -3,7 +3,9 @@
 A field that a later format adds needs nothing here: its default in the file's class says what its absence means.
 """
 
-from typing import Any
+from __future__ import annotations
+
+from typing import TYPE_CHECKING, Any
 
 from cbmflow import files
 from cbmflow.data.dataset import Dataset
@@ -12,9 +14,11 @@ from cbmflow.data.snapshot import Snapshot
 from cbmflow.data.unsupported import UNKNOWN_FORMAT
 from cbmflow.params import parse, render
 from cbmflow.stores import dvc
-from cbmflow.stores.duckdb import Database
 from cbmflow.stores.layout import PARAMS
 from cbmflow.stores.workspace import Workspace
+
+if TYPE_CHECKING:
+    from cbmflow.stores.duckdb import Database
 
 _DECODING_CHANGES = {"colour_profiles": was_misread, "heic_main_images": has_thumbnail}
 """By its key in the store's `meta`, each change to decoding, with the test for the files that it concerns."""
@@ -49,6 +53,7 @@ _BEFORE_THEY_EXISTED: dict[str, dict[str, Any]] = {
     "backbone": {"view": "crop"},
     "teacher": {"second": "none", "contrast": False},
     "head": {"rules": "free"},
+    "unknown": {"share": 0},
 }
 
 

@@ -9,7 +9,7 @@ from cbmflow.promotion.model_version import model_settings
 from cbmflow.promotion.status import CHAMPION, VersionStatus
 from cbmflow.stores import migrations, recipes
 from cbmflow.stores.layout import RAW_CONCEPTS, RECIPES, SNAPSHOT
-from cbmflow.stores.mlflow.registry import Registry
+from cbmflow.stores.mlflow.reader import RegistryReader
 from cbmflow.stores.recipes import Recipe
 from cbmflow.stores.workspace import Workspace
 
@@ -17,7 +17,7 @@ _KIND = "missing_versions"
 
 
 class MissingVersions:
-    def __init__(self, workspace: Workspace, registry: Registry, statuses: dict[int, VersionStatus]) -> None:
+    def __init__(self, workspace: Workspace, registry: RegistryReader, statuses: dict[int, VersionStatus]) -> None:
         self._workspace, self._registry, self._statuses = workspace, registry, statuses
         present = {status.name for status in statuses.values()}
         self.recipes = {

@@ -13,8 +13,7 @@ from cbmflow.audit.record import AuditRecord
 from cbmflow.concepts.labels.layer import Prior, read_priors
 from cbmflow.data.dataset import Dataset
 from cbmflow.edits import Edit, edits_version
-from cbmflow.encoders import packed
-from cbmflow.encoders.image import shared_encoder
+from cbmflow.encoders.quickest import quickest_encoder
 from cbmflow.encoders.spec import PACKED, EncoderSpec, current_sha256
 from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.logs import log
@@ -35,7 +34,7 @@ def read_model_into(workspace: Workspace, path: Path) -> ModelFolder:
     if folder.backbone.is_packed:
         kept = workspace.cached_file(folder.backbone.sha256, PACKED)
         if not kept.is_file() or current_sha256(kept) != folder.backbone.sha256:
-            files.write(kept, packed.find(folder.backbone).read_bytes())
+            files.write(kept, folder.backbone.packed_file().read_bytes())
         folder.backbone = folder.backbone.kept_at(kept)
     return folder
 
@@ -144,7 +143,8 @@ class ModelVersions:
             with database.matrix(spec.fingerprint, stored) as rows:
                 yield from ((stored[some], rows[some]) for some in spans(len(stored), 2048))
         paths = {sha256: path for sha256 in sorted(missing) if (path := self.locate(sha256))}
-        left = list(paths)
-        for batch in shared_encoder(spec).embed_all(paths.values()) if paths else ():
+        if not (left := list(paths)):
+            return
+        for batch in quickest_encoder(spec).embed_all(paths.values()):
             yield left[: len(batch)], batch
             left = left[len(batch) :]

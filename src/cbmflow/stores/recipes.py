@@ -1,10 +1,12 @@
 """For each version, a small file in git: all that is needed to make it again, and what was decided about it."""
 
+from __future__ import annotations
+
 import shutil
 from collections.abc import Iterable
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from pydantic import BaseModel
 
@@ -15,9 +17,11 @@ from cbmflow.params import RegistryParams, parse
 from cbmflow.promotion.status import VersionStatus, rolled_back
 from cbmflow.stores import dvc, edit_log
 from cbmflow.stores.layout import EDIT_IMAGES, EDITS, PARAMS, RECIPES, SNAPSHOT
-from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.mlflow.tags import read_statuses
 from cbmflow.stores.workspace import EncoderChoice, Workspace
+
+if TYPE_CHECKING:
+    from cbmflow.stores.mlflow.registry import Registry
 
 FORMAT = 4
 

@@ -13,7 +13,7 @@ from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.evidence import Evidence
 from cbmflow.concepts.filters import PAPER_AGREEMENT
 from cbmflow.data.dataset import Item
-from cbmflow.explain import partial_dependence, permutation_importance
+from cbmflow.explain import Importance, partial_dependence, permutation_importance
 from cbmflow.matrices import Matrix, spans
 from cbmflow.method.bottleneck import Bottleneck
 
@@ -21,6 +21,7 @@ SHUFFLED_IMAGES = 1000
 _PICTURES_A_SIDE = 3000
 """Over all the concepts, so that the page stays small."""
 _SWEPT = 6
+_EXTREME = 600
 
 
 @dataclass(frozen=True)
@@ -75,7 +76,7 @@ def profiles(bottleneck: Bottleneck, groups: list[list[str]], items: Sequence[It
         ends = np.vstack([order[:count], order[-count:]])
         values, rows = np.take_along_axis(values, ends, 0), np.take_along_axis(rows, ends, 0)
     group_of = {name: number for number, group in enumerate(groups) for name in group}
-    coef, found = bottleneck.coef.cpu().numpy(), []
+    coef, found = bottleneck.coef, []
     for j, name in enumerate(names):
         shown = [
             PicturedImage(items[row].path, items[row].sha256, round(value, 2), items[row].label)
@@ -90,7 +91,7 @@ def influence(
     bottleneck: Bottleneck, groups: list[list[str]], features: np.ndarray, targets: np.ndarray, seed: int
 ) -> tuple[list[Weight], list[Sweep]]:
     """Permutation importance and partial dependence. `targets` numbers each row's right class."""
-    coef, intercept = bottleneck.coef.cpu().numpy(), bottleneck.intercept.cpu().numpy()
+    coef, intercept = bottleneck.coef, bottleneck.intercept
     if len(features) < 2 or not len(used := np.flatnonzero(coef.any(axis=0))):
         return [], []
     z, coef, names = bottleneck.transform(features)[:, used], coef[:, used], [bottleneck.concepts[j] for j in used]
@@ -101,7 +102,25 @@ def influence(
 
     together = [members for group in groups if (members := [column[name] for name in group if name in column])]
     together += [[j] for j in sorted(set(range(len(names))).difference(*together))]
-    ranked = permutation_importance(lambda rows: chances(rows)[targets, np.arange(len(z))], z, together, 3, seed)
+    logits = (sparse @ bottleneck.counted(z).T + intercept[:, None]).astype(float)
+    odds = np.exp((logits := logits - logits.max(axis=0)).clip(min=-_EXTREME))
+    total, own = odds.sum(axis=0), odds[targets, np.arange(len(z))]
+
+    def shuffled(members: list[int]) -> Importance:
+        """Only the few classes that use these concepts are computed again."""
+        users, before = np.flatnonzero(coef[:, members].any(axis=1)), bottleneck.counted(z[:, members])
+        rest, is_own = (total - odds[users].sum(axis=0)).clip(min=0), users[:, None] == targets
+
+        def right_chances(rows: np.ndarray) -> np.ndarray:
+            change = coef[users][:, members] @ (bottleneck.counted(rows) - before).T
+            after = np.exp((logits[users] + change).clip(-_EXTREME, _EXTREME))
+            mine = np.where(is_own.any(axis=0), (after * is_own).sum(axis=0), own)
+            return (mine / (rest + after.sum(axis=0))).clip(max=1)
+
+        (found,) = permutation_importance(right_chances, z[:, members], [range(len(members))], 3, seed)
+        return replace(found, features=members)
+
+    ranked = sorted(map(shuffled, together), key=lambda found: -found.drop)
 
     def sweep(members: list[int]) -> Sweep:
         k, place = divmod(int(abs(coef[:, members]).argmax()), len(members))

@@ -11,7 +11,7 @@ from cbmflow.audit.evidence import Evidence
 from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import Accuracy, Lead
 from cbmflow.concepts.names import meaningless
-from cbmflow.method.head import CurvePoint
+from cbmflow.method.curve import CurvePoint
 
 CONTROLS = {"random": "random directions", "words": "irrelevant words"}
 _COSTLY_GAP = 0.05

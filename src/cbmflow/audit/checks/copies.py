@@ -1,7 +1,7 @@
 """Pictures that lie in more than one split, or under more than one label."""
 
 from collections import Counter, defaultdict
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Literal
 
@@ -18,6 +18,7 @@ from cbmflow.data.groups import group_copies
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import THUMBNAIL_FROM, Signatures, signature
 from cbmflow.data.listing import SPLITS
+from cbmflow.data.overlap import share_pixels
 from cbmflow.matrices import Matrix, spans
 from cbmflow.method.algebra import product, read
 from cbmflow.prose import counted, quoted
@@ -35,7 +36,7 @@ class Pair:
     image: Item
     other: Item
     likeness: Literal["exact", "copy", "near"]
-    """The same bytes; the same picture, saved again or resized; or all but the same to the backbone."""
+    """The same bytes; the same picture, saved again or resized; or alike to the backbone, with shared pixels."""
 
 
 @dataclass(frozen=True)
@@ -106,11 +107,12 @@ def check_copies(
     group_of: Mapping[str, str] | None = None,
     signatures: Mapping[str, bytes] | None = None,
     exact: bool = False,
+    confirm: Callable[[Item, Item], bool] = lambda one, other: True,
 ) -> CopySearch:
     """Look for each image of the splits in `held_out` in the splits before it. `features` has a row for each item.
 
     `group_of` takes the place of the items' own groups, and `signatures` tell a fixed camera's frames from near
-    duplicates: both are by content hash. With `exact`, near duplicates are not looked for.
+    duplicates: both are by content hash. With `exact`, near duplicates are not looked for. Each must pass `confirm`.
     """
     group_of = group_of or {item.sha256: item.group for item in items}
     groups: dict[str, list[Item]] = defaultdict(list)
@@ -126,7 +128,7 @@ def check_copies(
             image = items[row]
             if copies := [copy for copy in groups[group_of[image.sha256]] if SPLITS.index(copy.split) < rank]:
                 leaks.append(_pair(image, next((copy for copy in copies if copy.sha256 == image.sha256), copies[0])))
-            elif row in near:
+            elif row in near and confirm(image, near[row]):
                 leaks.append(Pair(image, near[row], "near"))
     clashes = []
     for copies in groups.values():
@@ -185,9 +187,12 @@ class CopyCheck(DataCheck):
         details, exact = Details(evidence.cache, evidence.image_file), evidence.exact_copies
         group_of = group_copies(signatures, Ledger(), details, similar=not exact)[0]
         features = evidence.embeddings(evidence.backbone, items) if evidence.new else evidence.features
-        found = check_copies(
-            items, features, ["test"] if evidence.new else ["test", "val"], group_of, signatures, exact
-        )
+
+        def on_the_pixels(*pair: Item) -> bool:
+            return share_pixels(*(decode(evidence.image_file(item.sha256), THUMBNAIL_FROM) for item in pair))
+
+        held_out = ["test"] if evidence.new else ["test", "val"]
+        found = check_copies(items, features, held_out, group_of, signatures, exact, on_the_pixels)
         labelled = int(evidence.known.sum())
         result = CheckResult(findings(found, labelled, len(evidence.test), evidence.new), data={"copies": found})
         if evidence.new and not evidence.dataset.split("train"):

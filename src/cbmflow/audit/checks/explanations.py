@@ -8,7 +8,7 @@ from cbmflow.audit.reasons import against
 
 
 def _against_the_right_class(case: dict[str, Any], evidence: Evidence) -> dict[str, Any]:
-    if case["truth"] in (None, case["label"], case["runner_up"]):
+    if case["truth"] in (None, case["nearest"], case["runner_up"]):
         return case
     model, item = evidence.model.bottleneck, next(item for item in evidence.test if item.sha256 == case["sha256"])
     z = model.transform(evidence.embeddings(evidence.backbone, [item])[:])[0].astype(float)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterator, Mapping
 
+import numpy as np
+
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.checks.controls import CONTROLS
 from cbmflow.audit.evidence import Evidence
@@ -22,7 +24,7 @@ _BETTER_TEACHER = (
 
 
 def findings(model: Bottleneck, filtered: FilteredConcepts, shares: Mapping[Standing, float]) -> Iterator[Finding]:
-    in_use = model.coef.any(dim=0).tolist()
+    in_use = np.count_nonzero(model.coef, axis=0).tolist()
     doubted = [
         name
         for name, e, used in zip(model.concepts, model.evidence, in_use, strict=True)

@@ -11,7 +11,7 @@ from cbmflow.audit import measures
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.evidence import Evidence
 from cbmflow.audit.findings import Finding
-from cbmflow.audit.measures import Accuracy
+from cbmflow.audit.measures import UNEVEN, Accuracy
 from cbmflow.data.dataset import Item
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.method.standing import Standing
@@ -23,8 +23,6 @@ _NEAR_CHANCE = 0.15
 _OVERCONFIDENT = 0.05
 LEAST_TESTED = 5
 """Of a class's images, or groups of them. With fewer, even a perfect score hardly shows it right half of the time."""
-UNEVEN = 1.5
-"""From this ratio of the largest class to the smallest, a headline gives balanced accuracy."""
 
 
 @dataclass(frozen=True)

@@ -7,10 +7,13 @@ from cbmflow.audit.evidence import DataEvidence
 
 CHECKS = [
     "shortcuts:ShortcutCheck",
+    "backgrounds:BackgroundCheck",
     "copies:CopyCheck",
     "labels:LabelCheck",
     "performance:PerformanceCheck",
     "slices:SliceCheck",
+    "groups:GroupCheck",
+    "unknown:UnknownCheck",
     "drift:DriftCheck",
     "earlier:EarlierAuditCheck",
     "names:NameCheck",

@@ -2,71 +2,44 @@
 
 from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
-from concurrent.futures import ThreadPoolExecutor
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field
 from functools import partial
-from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from scipy.stats import hypergeom, mannwhitneyu
 
-from cbmflow.audit import nuisances
 from cbmflow.audit.checks.base import Check, CheckResult
 from cbmflow.audit.evidence import Evidence
 from cbmflow.audit.findings import Finding, Severity
-from cbmflow.audit.measures import log_odds
-from cbmflow.audit.nuisances import Look
+from cbmflow.audit.nuisance_search import (
+    LEAST_IMAGES,
+    LEAST_WATCHED,
+    Nuisance,
+    by_class_of,
+    find_nuisances,
+    open_small,
+)
+from cbmflow.audit.nuisances import with_text
+from cbmflow.audit.outlines import Outline
+from cbmflow.audit.reliance import Reliance, reliance
 from cbmflow.data.dataset import Item
-from cbmflow.data.decode import decode
 from cbmflow.prose import quoted
 
-LEAST_IMAGES = 20
-"""Of a class. Fewer cannot show a pattern."""
-WATERMARK_TEXTS = ("a photo with a watermark", "a photo")
-_DECODED_SIDE = 336
-_LEAST_WATCHED = 10
-_IMAGES_IN_ALL = 4000
-_IMAGES_A_CLASS = (40, 100)
-_COMPARED = 200
 _TRIED = 32
 _SHOWN = 6
-_FALSE_ALARM = 0.002
-"""For each kind, over all classes."""
-_LEAST_EXCESS = 0.25
-_MATCH = 0.25
-_LEAST_WATERMARK = 0.045
-_LEAST_CAST = 24
-_CAST_AUC = 0.72
-_IN_CORNERS = 0.33
-_FLIPPED = 0.1
-_BLIND_BELOW = 1.0
-"""A rise in log-odds."""
+_LEAST_SIDE = 64
+"""In a smaller picture the subject fills the frame, so its own colour or blur cannot be told from the photo's."""
 _BANNED_AS = {"watermark": "watermark", "mark": "logo", "border": "border", "cast": "'colour cast'"}
-_MAYBE_NATURAL = ("cast", "mark")
-"""A colour, or a pattern that is no watermark, may be what the class really looks like."""
-_HUES = ("red", "yellow", "green", "cyan", "blue", "magenta")
-_HUE_AXES = np.array([(2, -1, -1), (1, 1, -2), (-1, 2, -1), (-2, 1, 1), (-1, -1, 2), (1, -2, 1)])
-
-Plant = Callable[[Image.Image], Image.Image]
-
-
-@dataclass(frozen=True)
-class Reliance:
-    """What happens when the nuisance is copied onto images of other classes."""
-
-    images: int
-    flipped: int
-    """How many the model then gives to the class."""
-    raised: float
-    """The mean rise in the class's log-odds."""
+_OF_THE_WHOLE = ("cast", "dark", "blur", "size")
+_MAYBE_NATURAL = ("mark", *_OF_THE_WHOLE)
+"""These may be what the class really looks like."""
 
 
 @dataclass(frozen=True)
 class Shortcut:
     label: str
     kind: str
-    """watermark, mark (one that CLIP does not take for a watermark), border or cast."""
+    """watermark, mark (one that CLIP does not take for a watermark), border, cast, dark, blur or size."""
     what: str
     share: float
     others: float
@@ -75,8 +48,13 @@ class Shortcut:
     examples: list[Item]
     reliance: Reliance | None
     severity: Severity
+    """Only info, unless the model is shown to rely on it."""
     erased: bool = False
     """Whether an edit has made the model blind to it, and the test of reliance bears that out."""
+    copied: bool = True
+    """If not, made-up text stood in for it."""
+    outlines: list[Outline] = field(default_factory=list)
+    """Where it is in each example, if it has a place."""
 
 
 @dataclass(frozen=True)
@@ -88,139 +66,12 @@ class ShortcutSearch:
     """Further ones, of which the teacher has seen too few to look for a watermark that moves."""
 
 
-@dataclass(frozen=True)
-class Nuisance:
-    label: str
-    kind: str
-    what: str
-    carriers: list[Item]
-    images: int
-    others: float
-    plant: Plant | None
-
-    @property
-    def share(self) -> float:
-        return len(self.carriers) / self.images
-
-
-def _nuisance(
-    kind: str, what: str, items: Sequence[Item], has: np.ndarray, others: np.ndarray, plant: Plant | None, tests: int
-) -> Nuisance | None:
-    """A nuisance, if clearly more of one class's `items` have a nuisance than of the `others`."""
-    if not len(others) or has.mean() - others.mean() < _LEAST_EXCESS:
-        return None
-    if hypergeom.sf(has.sum() - 1, len(has) + len(others), has.sum() + others.sum(), len(has)) > _FALSE_ALARM / tests:
-        return None
-    carriers = [items[i] for i in np.flatnonzero(has).tolist()]
-    return Nuisance(items[0].label, kind, what, carriers, len(items), float(others.mean()), plant)
-
-
-def _watermarks(classes: Mapping[str, list[Item]], scores: Mapping[str, float]) -> Iterator[Nuisance | None]:
-    """An image counts as marked if CLIP sees more of a watermark in it than in 95% of the other classes' images, and
-    clearly more than in their median: what a class shows also moves the score a little.
-    """
-    seen = [item for items in classes.values() for item in items if item.sha256 in scores]
-    values, labels = np.array([scores[item.sha256] for item in seen]), np.array([item.label for item in seen])
-    for label in classes:
-        own = np.flatnonzero(labels == label)
-        if _LEAST_WATCHED <= len(own) <= len(seen) - _LEAST_WATCHED:
-            own, rest = own[np.argsort(-values[own])], np.delete(values, own)
-            usual = max(np.quantile(rest, 0.95), np.median(rest) + _LEAST_WATERMARK)
-            ranked = [seen[i] for i in own]
-            yield _nuisance("watermark", "a watermark", ranked, values[own] > usual, rest > usual, None, len(classes))
-
-
-def _cast(items: list[Item], own: np.ndarray, rest: np.ndarray, tests: int) -> Nuisance | None:
-    """`own` and `rest` are the levels of images, (n, 2, 2, 3)."""
-    own, rest = nuisances.tints(own), nuisances.tints(rest)
-    typical, usual = np.median(own, axis=0), np.median(rest, axis=0)
-    shift, in_corners = typical - usual
-    # Beside a class that has a cast, the others differ too, but by being nearer to grey.
-    strength = np.ptp(shift, axis=1) * (np.ptp(typical[0], axis=1) > np.ptp(usual[0], axis=1))
-    point = int(strength.argmax())
-    # A cast reaches the corners, and a coloured object seldom does.
-    reaches = in_corners[point] @ shift[point] >= _IN_CORNERS * shift[point] @ shift[point]
-    along, along_rest = ((tints[:, 0] * shift).sum(axis=(1, 2)) for tints in (own, rest))
-    apart = mannwhitneyu(along, along_rest).statistic >= _CAST_AUC * len(own) * len(rest)
-    if strength[point] < _LEAST_CAST or not reaches or not apart:
-        return None
-    halfway, order = (np.median(along) + np.median(along_rest)) / 2, np.argsort(-along)
-    what = f"a {_HUES[int((_HUE_AXES @ shift[point]).argmax())]} colour cast"
-    plant = partial(nuisances.with_cast, shift=shift)
-    return _nuisance(
-        "cast", what, [items[i] for i in order], along[order] > halfway, along_rest > halfway, plant, tests
-    )
-
-
-def _in_pixels(
-    samples: Mapping[str, list[Item]], open_image: Callable[[Item], Image.Image]
-) -> Iterator[Nuisance | None]:
-    """One class's pixels are in memory at a time, beside a few of each class to compare marks with."""
-    borders, levels, donors, marks = {}, {}, {}, {}
-    compared: list[tuple[str, Look]] = []
-    with ThreadPoolExecutor(4) as pool:
-        for number, (label, items) in enumerate(samples.items()):
-            looks = list(pool.map(lambda item: nuisances.look_at(open_image(item)), items))
-            borders[label] = np.array([look.has_border for look in looks])
-            levels[label] = np.array([look.levels for look in looks])
-            compared += [(label, look) for look in looks[: _COMPARED * (number + 1) // len(samples) - len(compared)]]
-            if borders[label].mean() >= _LEAST_EXCESS:
-                framed = sorted((look for look in looks if look.has_border), key=lambda look: sum(look.border))
-                donors[label] = framed[len(framed) // 2]
-            marks[label] = nuisances.shared_mark(looks)
-
-    for label, items in samples.items():
-        if len(items) < LEAST_IMAGES:
-            continue
-        rest = [other for other in samples if other != label]
-        border = None
-        if label in donors:
-            others = np.concatenate([borders[other] for other in rest])
-            plant = partial(nuisances.with_border, donor=donors[label])
-            yield (border := _nuisance("border", "a border", items, borders[label], others, plant, len(samples)))
-        if (shared := marks[label]) and not border:  # a border's edge is a mark too
-            mark, matches = shared
-            others = np.array([mark.match(look) > _MATCH for other, look in compared if other != label])
-            yield _nuisance(
-                "mark", "the same mark in the same place", items, matches > _MATCH, others, mark.on, len(samples)
-            )
-        yield _cast(items, levels[label], np.concatenate([levels[other] for other in rest]), len(samples))
-
-
-def _by_class(items: Sequence[Item]) -> dict[str, list[Item]]:
-    by_class: dict[str, list[Item]] = defaultdict(list)
-    for item in {item.group: item for item in items}.values():  # copies of one picture share all their detail
-        by_class[item.label].append(item)
-    return by_class
-
-
-def find_nuisances(
-    items: Sequence[Item], open_image: Callable[[Item], Image.Image], watermark_scores: Mapping[str, float]
-) -> list[Nuisance]:
-    """The nuisances that single out a class, whatever any model makes of them.
-
-    `items` are in random order. `watermark_scores` is by content hash, and need not cover them all.
-    """
-    by_class = _by_class(items)
-    if len(by_class) < 2 or max(map(len, by_class.values())) < LEAST_IMAGES:
-        return []
-    size = int(np.clip(_IMAGES_IN_ALL // len(by_class), *_IMAGES_A_CLASS))
-    samples = {label: members[:size] for label, members in by_class.items()}
-    found = {(nuisance.label, nuisance.kind): nuisance for nuisance in _in_pixels(samples, open_image) if nuisance}
-    for seen in filter(None, _watermarks(by_class, watermark_scores)):
-        border, mark = found.get((seen.label, "border")), found.pop((seen.label, "mark"), None)
-        if mark:
-            fuller = max(seen, mark, key=lambda nuisance: nuisance.share)
-            found[seen.label, "watermark"] = replace(fuller, kind=seen.kind, what=seen.what, plant=mark.plant)
-        elif not border or seen.share > border.share:  # CLIP takes some borders for watermarks
-            found[seen.label, "watermark"] = seen
-    return list(found.values())
-
-
-def reliance(before: np.ndarray, after: np.ndarray, k: int) -> Reliance:
-    """From the logits of other classes' images, without the nuisance of class `k` and with it."""
-    flipped = int(((after.argmax(axis=1) == k) & (before.argmax(axis=1) != k)).sum())
-    return Reliance(len(before), flipped, float((log_odds(after, k) - log_odds(before, k)).mean()))
+def _severity(nuisance: Nuisance, tried: Reliance, new: bool, is_tiny: bool) -> Severity:
+    if not (tried.flips if nuisance.kind == "dark" else tried.sways) or (is_tiny and nuisance.kind in _OF_THE_WHOLE):
+        return "info"
+    # On most of a class, it is in the test images too, so no figure shows how the model does without it.
+    is_grave = tried.flips or (nuisance.share >= 0.5 and not new)
+    return "critical" if is_grave and nuisance.kind not in _MAYBE_NATURAL else "warning"
 
 
 def find_shortcuts(
@@ -233,28 +84,50 @@ def find_shortcuts(
     erased: Collection[tuple[str, str]] = (),
 ) -> ShortcutSearch:
     """`items` trained the model unless they are `new`. `erased` are the classes and kinds that an edit has treated."""
-    by_class = _by_class(items)
+    by_class = by_class_of(items)
     unchecked = [label for label in classes if len(by_class.get(label, [])) < LEAST_IMAGES or len(by_class) < 2]
 
     def judged(nuisance: Nuisance) -> Shortcut:
-        tried = None
-        if nuisance.plant:
-            plain = [open_image(item) for item in [item for item in items if item.label != nuisance.label][:_TRIED]]
-            tried = reliance(logits(plain), logits(list(map(nuisance.plant, plain))), classes.index(nuisance.label))
-        relied_on = bool(tried and tried.flipped >= _FLIPPED * tried.images)
-        blind = bool(
-            tried and not relied_on and tried.raised < _BLIND_BELOW and (nuisance.label, nuisance.kind) in erased
-        )
-        # On most of a class, it is in the test images too, so no figure shows how the model does without it.
-        grave = nuisance.kind not in _MAYBE_NATURAL and (relied_on or (nuisance.share >= 0.5 and not new and not blind))
-        figures = nuisance.share, nuisance.others, nuisance.images, nuisance.carriers[:_SHOWN], tried
+        plain = [open_image(item) for item in [item for item in items if item.label != nuisance.label][:_TRIED]]
+        plant = nuisance.plant or partial(with_text, rng=np.random.default_rng(1))
+        tried = reliance(logits(plain), logits(list(map(plant, plain))), classes.index(nuisance.label))
+        severity = _severity(nuisance, tried, new, all(min(image.size) < _LEAST_SIDE for image in plain))
+        is_treated, examples = (nuisance.label, nuisance.kind) in erased, nuisance.carriers[:_SHOWN]
+        if is_treated and not nuisance.plant and not new:  # made-up text cannot show that the real thing is ignored
+            severity = "critical"
+        elif is_treated and severity == "critical" and not tried.flips:
+            severity = "warning"
         return Shortcut(
-            nuisance.label, nuisance.kind, nuisance.what, *figures, "critical" if grave else "warning", blind
+            nuisance.label,
+            nuisance.kind,
+            nuisance.what,
+            nuisance.share,
+            nuisance.others,
+            nuisance.images,
+            examples,
+            tried,
+            severity,
+            erased=is_treated and severity != "critical",
+            copied=bool(nuisance.plant),
+            outlines=[nuisance.place(open_image(item)) for item in examples] if nuisance.place else [],
         )
 
     watched = {label: sum(item.sha256 in watermark_scores for item in members) for label, members in by_class.items()}
-    unwatched = [label for label in classes if label not in unchecked and watched[label] < _LEAST_WATCHED]
+    unwatched = [label for label in classes if label not in unchecked and watched[label] < LEAST_WATCHED]
     return ShortcutSearch(list(map(judged, find_nuisances(items, open_image, watermark_scores))), unchecked, unwatched)
+
+
+def _next_step(kind: str, severity: Severity, erased: bool, new: bool) -> str:
+    if severity == "info":
+        return "Nothing needs doing, unless the examples show something that is no part of the class."
+    step = "Remove it from the images, or add images of the class without it, and train again."
+    if kind in _BANNED_AS and not erased:
+        step += f" Failing that, use: cbmflow edit --ban {_BANNED_AS[kind]}"
+    if new:
+        step = "Remove it before these images are used to judge a model, or to train one."
+    if kind in _MAYBE_NATURAL:
+        return f"See the examples in the report. If it is no part of what the class looks like: {step.lower()}"
+    return step
 
 
 def findings(check: ShortcutSearch, new: bool) -> Iterator[Finding]:
@@ -268,30 +141,21 @@ def findings(check: ShortcutSearch, new: bool) -> Iterator[Finding]:
             "others. "
         )
         if tried := first.reliance:
+            put = "Copied onto" if first.copied else "That is CLIP's judgement. As made-up text on"
             message += (
-                f"Copied onto {tried.images} images of other classes, it made the model call {tried.flipped} of them "
+                f"{put} {tried.images} images of other classes, it made the model call {tried.flipped} of them "
                 f"'{first.label}', and multiplied the odds of that class by {np.exp(tried.raised):,.1f}."
             )
+        if severity == "info":
+            message += " That does not show the model relying on anything but the class's own look."
         else:
-            message += "That is CLIP's judgement. No fixed mark was found that could be copied to test the model."
-        message += " The accuracy for that class may not hold on images without it."
+            message += " The accuracy for that class may not hold on images without it."
         if more:
             message += f" The same kind of thing sets apart {quoted([shortcut.label for shortcut in more])}."
-        step = "Remove it from the images, or add images of the class without it, and train again."
         if erased:
             message += " An edit has made the concepts blind to a copy of it."
-        else:
-            step += f" Failing that, use: cbmflow edit --ban {_BANNED_AS[kind]}"
-        if new:
-            step = "Remove it before these images are used to judge a model, or to train one."
-        if kind in _MAYBE_NATURAL:
-            step = f"See the examples in the report. If it is no part of what the class looks like: {step.lower()}"
-        yield Finding("shortcut", severity, message, step, [shortcut.label for shortcut in (first, *more)])
-
-
-def open_small(image_file: Callable[[str], Path], bit_depth: int, item: Item) -> Image.Image:
-    image = decode(image_file(item.sha256), _DECODED_SIDE, bit_depth=bit_depth)
-    return image.reduce(max(1, min(image.size) // _DECODED_SIDE))
+        labels = [shortcut.label for shortcut in (first, *more)]
+        yield Finding("shortcut", severity, message, _next_step(kind, severity, erased, new), labels)
 
 
 class ShortcutCheck(Check):

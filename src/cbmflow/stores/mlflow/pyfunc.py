@@ -78,7 +78,14 @@ class ImageClassifier(PythonModel):
                 except UserError as error:
                     raise BadRequest(f"Image {number}: {error}") from None
             raise
-        table = pd.DataFrame([(d.label, d.probability) for d in decisions], columns=["label", "probability"])
+        table = pd.DataFrame(
+            {
+                "label": pd.Series([d.label for d in decisions], dtype=object),  # or None would become NaN
+                "probability": [d.probability for d in decisions],
+                "unknown": [d.unknown for d in decisions],
+                "nearest": [d.nearest for d in decisions],
+            }
+        )
         if top:
             table["contributions"] = [[asdict(entry) for entry in d.contributions] for d in decisions]
         return table

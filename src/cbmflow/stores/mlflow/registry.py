@@ -1,8 +1,6 @@
 """Logging runs, and registering and fetching versions."""
 
 import filecmp
-import os
-import re
 import shutil
 import sqlite3
 import tempfile
@@ -10,7 +8,6 @@ import warnings
 from collections.abc import Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, closing, contextmanager, nullcontext, suppress
 from dataclasses import dataclass
-from datetime import UTC, datetime
 from importlib import metadata
 from pathlib import Path
 from typing import Any
@@ -23,24 +20,19 @@ from mlflow.types import ColSpec, ParamSchema, ParamSpec, Schema
 from sqlalchemy import URL, make_url
 
 from cbmflow import files
-from cbmflow.encoders import factories, packed
+from cbmflow.encoders import factories
 from cbmflow.encoders.spec import PACKED
-from cbmflow.errors import CbmflowError, UserError
+from cbmflow.errors import CbmflowError
 from cbmflow.files import PARTIAL, digest
-from cbmflow.model import ConceptModel, model_in
 from cbmflow.model_folder import CARD, WEIGHTS, ModelFolder
-from cbmflow.params import RegistryParams
-from cbmflow.promotion.status import CHAMPION
 from cbmflow.stores.failures import explained
-from cbmflow.stores.layout import RECIPES
 from cbmflow.stores.mlflow import address, trials
+from cbmflow.stores.mlflow.reader import KEY_TAG, UNNUMBERED_TAG, RegistryEntry, RegistryReader
 from cbmflow.stores.workspace import Workspace
 
 PRIORS = "untaught.safetensors"
 BASELINES = "baselines"
 AUDIT = "audit/audit.json"
-KEY_TAG = "cbmflow_key"
-_UNNUMBERED_TAG = "cbmflow_unnumbered"
 _REQUIREMENTS = (
     "torch",
     "torchvision",
@@ -82,22 +74,12 @@ class NewVersion:
     """Its number must be higher than this, even if the registry has lost the versions up to it."""
 
 
-@dataclass(frozen=True)
-class RegistryEntry:
-    version: int
-    created: datetime
-    tags: dict[str, str]
-
-
-class Registry:
-    """The workspace's own registry, or the one at ``MLFLOW_TRACKING_URI``."""
+class Registry(RegistryReader):
+    """Through MLflow's client."""
 
     def __init__(self, workspace: Workspace, name: str) -> None:
-        self.name, self._root = name, workspace.root
-        self.folder = workspace.private / "mlflow"
-        self.external = os.environ.get("MLFLOW_TRACKING_URI")
-        self.is_own = not self.external and name == RegistryParams().name
-        database = self.folder / "mlflow.db"
+        super().__init__(workspace, name)
+        database = self._database
         self.uri = self.external or URL.create("sqlite", database=str(database)).render_as_string()
         if self.external:
             address.check_kind(self.external)
@@ -121,7 +103,7 @@ class Registry:
     @contextmanager
     def _whole(self, database: Path) -> Iterator[None]:
         """MLflow makes its tables in many steps, and cannot go on from half of them."""
-        making = self.folder / "making"
+        making = self._making
         if database.exists() and not making.exists():
             yield
             return
@@ -184,16 +166,13 @@ class Registry:
     def _versions(self) -> list[Any]:
         with self._errors():
             found = self.client.search_model_versions(f"name = '{self.name}'")
-        return [version for version in found if _UNNUMBERED_TAG not in version.tags]
+        return [version for version in found if UNNUMBERED_TAG not in version.tags]
 
     def listed(self) -> list[RegistryEntry]:
-        """Oldest first."""
-        return [
-            RegistryEntry(
-                int(entry.version), datetime.fromtimestamp(entry.creation_timestamp // 1000, UTC), dict(entry.tags)
-            )
-            for entry in sorted(self._versions(), key=lambda entry: int(entry.version))
-        ]
+        entries = (
+            RegistryEntry.of(each.version, each.creation_timestamp, dict(each.tags)) for each in self._versions()
+        )
+        return sorted(entries, key=lambda entry: entry.version)
 
     def find(self, key: str) -> int | None:
         """The version registered under `key`, if its model is still whole."""
@@ -245,7 +224,7 @@ class Registry:
             for name, data in entry.model.contents.items():
                 files.write(model / name, data)
             if entry.model.backbone.is_packed:
-                shutil.copyfile(packed.find(entry.model.backbone), model / PACKED)
+                shutil.copyfile(entry.model.backbone.packed_file(), model / PACKED)
             shutil.copytree(Path(__file__).parents[2], source / "cbmflow", ignore=shutil.ignore_patterns("__pycache__"))
             with mlflow.start_run(experiment_id=experiment_id, tags=dict(entry.tags)) as run:
                 mlflow.log_params(dict(entry.params))
@@ -257,7 +236,14 @@ class Registry:
                     artifacts={"model": str(model), "source": str(source)},
                     signature=ModelSignature(
                         Schema([ColSpec("binary")]),
-                        Schema([ColSpec("string", "label"), ColSpec("double", "probability")]),
+                        Schema(
+                            [
+                                ColSpec("string", "label", required=False),
+                                ColSpec("double", "probability"),
+                                ColSpec("boolean", "unknown"),
+                                ColSpec("string", "nearest"),
+                            ]
+                        ),
                         ParamSchema([ParamSpec("top", "long", 0)]),
                     ),
                     pip_requirements=[f"{name}=={metadata.version(name).partition('+')[0]}" for name in _REQUIREMENTS],
@@ -278,9 +264,9 @@ class Registry:
 
         if after <= max((int(version.version) for version in self._versions()), default=0):
             return int(create(tags))
-        while int(number := create(tags | {_UNNUMBERED_TAG: "yes"})) <= after:
+        while int(number := create(tags | {UNNUMBERED_TAG: "yes"})) <= after:
             self.client.delete_model_version(self.name, number)
-        self.client.delete_model_version_tag(self.name, number, _UNNUMBERED_TAG)
+        self.client.delete_model_version_tag(self.name, number, UNNUMBERED_TAG)
         return int(number)
 
     def _share_backbone(self, model_id: str) -> None:
@@ -320,40 +306,11 @@ class Registry:
                         held.download_artifacts(name, scratch)
             yield Path(scratch)
 
-    def resolve(self, reference: str) -> int:
-        """The version that a number or an alias stands for."""
-        versions, aliases = sorted(int(version.version) for version in self._versions()), self.aliases()
-        if not versions and Workspace(self._root).recipes() and self.is_own:
-            raise UserError(
-                f"The registry is empty, though {RECIPES}/ records versions. Put back .cbmflow/mlflow from a backup, "
-                "set MLFLOW_TRACKING_URI to the registry that has them, or train here with: cbmflow run"
-            )
-        if not versions:
-            raise UserError(f"No model is registered as '{self.name}' yet. Train one with: cbmflow run DATA")
-        version = int(reference) if reference.isdecimal() else aliases.get(reference.removeprefix("@"))
-        if version is None and reference.removeprefix("@") == CHAMPION:
-            raise UserError(f"No version is the champion yet. Approve one, as in: cbmflow promote {versions[-1]}")
-        if version is None or version not in versions:
-            choices = ", ".join([*sorted(aliases), *map(str, versions)])
-            raise UserError(f"There is no model '{reference}'. Give a model folder, or one of: {choices}.")
-        return version
-
     @contextmanager
     def download(self, version: int) -> Iterator[Path]:
-        """A version's model folder, for as long as the block lasts."""
         with tempfile.TemporaryDirectory() as scratch:
             with self._current():
                 location = self.client.get_model_version_download_uri(self.name, str(version))
                 folder = mlflow.artifacts.download_artifacts(f"{location}/artifacts/model", dst_path=scratch)
             factories.allow_in(Path(folder), self._root)
             yield Path(folder)
-
-    def load(self, reference: str) -> ConceptModel:
-        with self.download(self.resolve(reference)) as folder:
-            return model_in(ModelFolder.read(folder))
-
-
-def load_uri(uri: str, root: Path) -> ConceptModel:
-    if not (match := re.fullmatch(r"models:/([\w.-]+)[@/]([\w-]+)", uri)):
-        raise UserError(f"Cannot read '{uri}'. Write it as models:/cbmflow@champion or models:/cbmflow/3.")
-    return Registry(Workspace.at(root), match[1]).load(match[2])

@@ -5,7 +5,7 @@ import textwrap
 from cbmflow.edits import EditCommand
 from cbmflow.promotion.gate import Ruling
 from cbmflow.promotion.status import CHAMPION, Promotion, VersionStatus
-from cbmflow.stores.mlflow.registry import KEY_TAG, Registry
+from cbmflow.stores.mlflow.reader import KEY_TAG, RegistryReader
 
 EDIT_TAG = "edit"
 ANNOUNCED_TAG = "gate_announced"
@@ -32,7 +32,7 @@ def version_tags(ruling: Ruling | None, command: EditCommand | None) -> dict[str
     return tags
 
 
-def read_statuses(registry: Registry) -> dict[int, VersionStatus]:
+def read_statuses(registry: RegistryReader) -> dict[int, VersionStatus]:
     aliases, listed = registry.aliases(), registry.listed()
     promotions = {
         entry.version: sorted(
