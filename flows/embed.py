@@ -31,7 +31,6 @@ _SENT_BYTES = 32 * 2**20
 def embed(run: RunContext, spec: EncoderSpec, hashes: Sequence[str], counted: bool = True) -> None:
     """Embed what the database lacks. If it is `counted`, the run's result says how many images that was."""
     run.encoders_used.add(spec.fingerprint)
-    run.database.load_shards()  # those of a run that was cut short
     if missing := run.database.missing(spec.fingerprint, hashes):
         embed_missing(run, spec, missing)
         run.embedded.update(missing if counted else ())
@@ -44,7 +43,7 @@ def embed_missing(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> None
     with closing(shards), progress("embedded", len(hashes), "images") as bar:
         for shard in shards:
             bar.update(shard.images)
-    run.database.load_shards()
+    run.database.load_shards_if_many()
 
 
 def _here(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> Generator[Shard, None, None]:
@@ -85,7 +84,7 @@ def sample_for_teacher(
 
     def first(count: int) -> TeacherSample:
         embed(run, teacher, [*train[:count], *val])
-        lists = {"train": run.save("images.json", train[:count]), "val": run.save("images.json", val)}
+        lists = {"train": run.save_long("images.json", train[:count]), "val": run.save("images.json", val)}
         return TeacherSample(backbone=rows.backbone.fingerprint, teacher=teacher.fingerprint, **lists)
 
     is_free = teacher.fingerprint == rows.backbone.fingerprint
@@ -113,7 +112,7 @@ def watch_for_shortcuts(
         watched = watched[: min(max(images_wanted(len(classes)), _WATCHED_A_CLASS * len(classes)), _MOST_WATCHED)]
     embed(run, watcher, hashes := [item.sha256 for item in watched], counted=False)
     return ShortcutScope(
-        items=run.save("items.json", items),
+        items=run.save_long("items.json", items),
         watched=run.save("images.json", hashes),
         teacher=watcher.fingerprint,
         direction=embed_prompts(run, watcher.plain, classes).watermark,

@@ -67,14 +67,14 @@ def evaluate(
     dataset, manifest = data.dataset, data.manifest
     if spent := {sha256 for status in run.open_model(target.model).edit_statuses for sha256 in status.spent}:
         dataset = dataset.without_held_out(spent, ["test"])
-        manifest = run.save("manifest.json", dataset)
+        manifest = run.save_long("manifest.json", dataset)
 
     predictions = predict(run, target.model, manifest)
     rows, test = run.read(predictions, list[Prediction]), dataset.split("test")
     seen_by_teacher = test if target.teacher.fingerprint == target.backbone.fingerprint else test[:FIRST_TEACHER_IMAGES]
     embed(run, target.teacher, [item.sha256 for item in seen_by_teacher])
     if arrival:
-        guessed = [item.model_copy(update={"label": row.predicted}) for item, row in zip(test, rows, strict=True)]
+        guessed = [replace(item, label=row.predicted) for item, row in zip(test, rows, strict=True)]
         labelled = [item for item in test if item.label]
         scope = watch_for_shortcuts(
             run, labelled or guessed, seen_by_teacher, target.backbone, target.teacher, target.classes

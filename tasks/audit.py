@@ -16,7 +16,7 @@ from cbmflow.audit.checks.base import CheckResult
 from cbmflow.audit.evidence import DataEvidence, Evidence, Prediction, predictions_for
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.record import Arrival, Training
-from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.dataset import Item
 from cbmflow.data.decode import ImageSource
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.params import AuditParams, Params
@@ -96,9 +96,9 @@ class AuditDocument(BaseModel):
 @step("predict")
 def predict(run: RunContext, model: CachedModel, manifest: File) -> File:
     """The test split, in order."""
-    folder, test = run.open_model(model), run.read(manifest, Dataset).split("test")
+    folder, test = run.open_model(model), run.dataset(manifest).split("test")
     with run.database.matrix(folder.backbone.fingerprint, [item.sha256 for item in test]) as features:
-        return run.save("predictions.json", list(predictions_for(folder.bottleneck, test, features)))
+        return run.save_long("predictions.json", list(predictions_for(folder.bottleneck, test, features)))
 
 
 @contextmanager
@@ -106,7 +106,7 @@ def _data_evidence(run: RunContext, scope: AuditScope) -> Iterator[DataEvidence]
     with ExitStack() as stack:
         yield DataEvidence(
             **scope.model_dump(exclude={"manifest", "settings"}),
-            dataset=run.read(scope.manifest, Dataset),
+            dataset=run.dataset(scope.manifest),
             settings=scope.settings,
             embeddings=lambda encoder, items: stack.enter_context(
                 run.database.matrix(encoder, [i.sha256 for i in items])

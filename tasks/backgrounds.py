@@ -9,7 +9,7 @@ from pydantic import BaseModel
 
 from cbmflow.audit import backgrounds, subjects
 from cbmflow.audit.nuisance_search import open_small
-from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.dataset import Item
 from cbmflow.encoders.image import shared_encoder
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.logs import log
@@ -76,7 +76,7 @@ class SwappedRows(BaseModel):
 
 @step("swap", "Putting the training images on each other's backgrounds")
 def on_random_backgrounds(run: RunContext, rows: TrainingRows, manifest: File, seed: int) -> SwappedRows:
-    dataset, rng = run.read(manifest, Dataset), np.random.default_rng(seed)
+    dataset, rng = run.dataset(manifest), np.random.default_rng(seed)
     open_image = partial(open_small, run.images.file, dataset.bit_depth)
     chosen = {
         split: list(

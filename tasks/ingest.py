@@ -10,7 +10,6 @@ from cbmflow.data.known import KnownFiles
 from cbmflow.data.ledger import Ledger
 from cbmflow.data.listing import Listing
 from cbmflow.data.snapshot import READ_ERROR, ImageFiles, Snapshot
-from cbmflow.files import json_bytes
 from cbmflow.params import DataParams
 from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.cache import step
@@ -34,7 +33,9 @@ class DataVersion:
 
     def __init__(self, run: RunContext, dataset: Dataset, snapshot: SnapshotFiles | None = None) -> None:
         self.dataset, self.snapshot = dataset, snapshot
-        self.manifest = run.save("manifest.json", run.path(snapshot.manifest).read_bytes() if snapshot else dataset)
+        self.manifest = run.save(
+            "manifest.json", run.path(snapshot.manifest).read_bytes() if snapshot else files.long_json_bytes(dataset)
+        )
         self.train, self.val = (run.save_split(dataset.split(name)) for name in ("train", "val"))
 
 
@@ -48,7 +49,7 @@ def ingest(run: RunContext, inputs: Inputs) -> DataVersion:
         snapshot = take_snapshot(run, listing, inputs.params.data, inputs.params.seed)
     else:
         snapshot = adopt_snapshot(run, workspace.snapshot.stamp())
-    return DataVersion(run, run.read(snapshot.manifest, Dataset), snapshot)
+    return DataVersion(run, run.dataset(snapshot.manifest), snapshot)
 
 
 def _is_still_there(run: RunContext, taken: SnapshotFiles) -> bool:
@@ -58,25 +59,25 @@ def _is_still_there(run: RunContext, taken: SnapshotFiles) -> bool:
 @step("ingest", "Reading the images", holds=_is_still_there)
 def take_snapshot(run: RunContext, listing: Listing, params: DataParams, seed: int) -> SnapshotFiles:
     workspace, path = run.workspace, run.workspace.root / LEDGER
-    stored = path.read_bytes() if path.exists() else dvc.recorded_ledger(workspace.root)
-    ledger = Ledger() if stored is None else Ledger.from_bytes(stored)
+    ledger = Ledger.read(path if path.exists() else dvc.recorded_ledger(workspace.root) or path)
     known = KnownFiles(workspace.cache / "known-files.json", listing, code_version())
     details = Details(workspace.cache, workspace.snapshot.file)
     dataset, ledger = intake.take_in(listing, workspace.snapshot, ledger, known, details, params, seed)
     dataset = migrations.with_recorded_reasons(dataset, workspace.snapshot)
-    return _write(run, dataset, ledger.to_bytes(), json_bytes(dataset))
+    files.write_pieces(path, ledger.pieces())
+    return _write(run, dataset, files.long_json_bytes(dataset))
 
 
 @step("ingest", "Checking the snapshot")
 def adopt_snapshot(run: RunContext, stamp: str) -> SnapshotFiles:
     """The data as DVC has checked it out, in place of the user's folder."""
-    snapshot, ledger = run.workspace.snapshot, (run.workspace.root / LEDGER).read_bytes()
-    return _write(run, intake.verified(snapshot), ledger, snapshot.manifest.read_bytes())
+    snapshot = run.workspace.snapshot
+    return _write(run, intake.verified(snapshot), snapshot.manifest.read_bytes())
 
 
-def _write(run: RunContext, dataset: Dataset, ledger: bytes, manifest: bytes) -> SnapshotFiles:
+def _write(run: RunContext, dataset: Dataset, manifest: bytes) -> SnapshotFiles:
     return SnapshotFiles(
-        ledger=run.write(run.workspace.root / LEDGER, ledger),
+        ledger=File(path=LEDGER, sha256=files.file_sha256(run.workspace.root / LEDGER)),
         manifest=run.write(run.workspace.snapshot.manifest, manifest),
         stamp=run.workspace.snapshot.stamp(),
         read_errors=any(file.reason.startswith(READ_ERROR) for file in dataset.skipped),

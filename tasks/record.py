@@ -1,7 +1,7 @@
 """Version the data and concepts, register the model, and put the results where users look."""
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -170,22 +170,23 @@ def register(
 def publish(
     run: RunContext, number: int, name: str, manifest: File, filtered: File, predictions: File, pages: ReportFiles
 ) -> PublishedFiles:
+    fates, rows = run.read(filtered, FilteredConcepts).concepts, run.read(predictions, list[Prediction])
+    truths = [fate.truth.overall.value if fate.truth and fate.truth.overall else None for fate in fates]
     tables = {
-        "images": run.read(manifest, dict[str, Any])["images"],
-        "concepts": [
-            vars(fate) | {"truth": fate.truth.overall.value if fate.truth and fate.truth.overall else None}
-            for fate in run.read(filtered, FilteredConcepts).concepts
-        ],
-        "predictions": [
-            {"version": number, **row.model_dump(exclude={"margin", "unknown"})}
-            for row in run.read(predictions, list[Prediction])
-        ],
+        "images": _columns(run.dataset(manifest).images, "path", "label", "sha256", "split", "group"),
+        "concepts": _columns(fates, *vars(fates[0])) | {"truth": truths},
+        "predictions": _columns(rows, "path", "sha256", "label", "predicted", "probability")
+        | {"version": [number] * len(rows)},
     }
     key, folder = digest(number, manifest, filtered, predictions), run.workspace.reports(name)
     run.database.describe_run(key, number, tables)
     return PublishedFiles(
         page=run.copy(pages.page, folder / "audit.html"), data=run.copy(pages.data, folder / "audit.json"), tables=key
     )
+
+
+def _columns(rows: Sequence[object], *names: str) -> dict[str, list[Any]]:
+    return {name: [getattr(row, name) for row in rows] for name in names}
 
 
 def commit_run(run: RunContext, inputs: Inputs, number: int) -> None:

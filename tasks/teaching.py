@@ -48,7 +48,7 @@ def _features(run: RunContext, backbone: str, dataset: Dataset) -> Iterator[Call
 def learn_from_answers(
     run: RunContext, labels: File, renames: list[Edit], manifest: File, backbone: str, layer: NamedLayer, filtered: File
 ) -> TaughtConcepts:
-    taught, dataset = _as_it_is(run, layer, filtered), run.read(manifest, Dataset)
+    taught, dataset = _as_it_is(run, layer, filtered), run.dataset(manifest)
     with _features(run, backbone, dataset) as features:
         taught.learn(Learner(dataset, features), run.read(labels, ConceptLabels), renames)
 

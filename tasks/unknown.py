@@ -4,7 +4,6 @@ from collections.abc import Iterator
 
 import numpy as np
 
-from cbmflow.data.dataset import Dataset
 from cbmflow.edits import Edit, EditStatus, in_force
 from cbmflow.files import json_bytes
 from cbmflow.method import familiarity
@@ -22,7 +21,7 @@ def learn_the_familiar(
     run: RunContext, model: CachedModel, manifest: File, scenes: File | None, share: float, edits: list[Edit]
 ) -> CachedModel:
     """`scenes` are the backbone's own embeddings of phrases for all kinds of pictures."""
-    folder, dataset = run.open_model(model), run.read(manifest, Dataset)
+    folder, dataset = run.open_model(model), run.dataset(manifest)
     bottleneck, most = folder.bottleneck, max(_IMAGES, _IMAGES_A_CLASS * len(dataset.classes))
     items = list({item.group: item for item in dataset.split("train")[:most] + dataset.split("val")[:most]}.values())
     if len(items) < familiarity.LEAST_IMAGES:

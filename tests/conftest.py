@@ -10,6 +10,7 @@ import signal
 import socket
 import subprocess
 import sys
+import tempfile
 import threading
 import time
 import zipfile
@@ -26,9 +27,10 @@ from click.testing import CliRunner
 from scripted_llm import ScriptedLlm
 
 from cbmflow.cli import main
+from cbmflow.data.ledger import Ledger
 from cbmflow.data.sample import SIGNS, draw_sample, draw_scene
 from cbmflow.encoders.embedder import Embedder
-from cbmflow.files import digest, sha256
+from cbmflow.files import digest, sha256, write_pieces
 from cbmflow.runtime.prefect_server import EmbeddedServer
 
 # The tests must not reach a service that the developer has set up.
@@ -164,6 +166,12 @@ def zipped(members, **options):
 
 def contents(folder, prefix=""):
     return {f"{prefix}{path.relative_to(folder)}": path.read_bytes() for path in folder.rglob("*") if path.is_file()}
+
+
+def read_again(ledger):
+    with tempfile.TemporaryDirectory() as folder:
+        write_pieces(path := Path(folder, "ledger.json"), ledger.pieces())
+        return Ledger.read(path)
 
 
 def add_images(photos, per_class, seed=100):

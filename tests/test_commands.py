@@ -1,4 +1,5 @@
 import csv
+import io
 import sys
 
 import numpy as np
@@ -10,7 +11,7 @@ from PIL import Image
 
 import cbmflow
 from cbmflow.data.sample import SIGNS, draw_scene
-from cbmflow.report.tables import write_predictions
+from cbmflow.report.tables import PredictionRows, write_predictions
 
 # Of the sample's true concepts, those that the teacher itself sees. It takes the red triangle for the best octagon.
 TRUE_CONCEPTS = {
@@ -70,9 +71,22 @@ def test_contributions_add_up_to_the_logit(first, tmp_path):
 
 def test_text_stays_text_in_a_spreadsheet(tmp_path):
     term = {"concept": "@sum", "activation": -1.0, "contribution": 2.0, "evidence": "supported"}
-    write_predictions(tmp_path / "out.csv", [{"path": "=1+1", "label": 'é,"', "contributions": [term]}])
+    (rows := PredictionRows(io.StringIO())).add({"path": "=1+1", "label": 'é,"', "contributions": [term]})
+    write_predictions(tmp_path / "out.csv", rows)
     (row,) = csv.DictReader((tmp_path / "out.csv").read_text(encoding="utf-8-sig").splitlines())
     assert list(row.values()) == ["'=1+1", 'é,"', "'@sum", "-1.0", "2.0", "supported"]
+
+
+def test_a_parquet_file_has_its_types_although_the_first_rows_show_none(tmp_path, monkeypatch):
+    monkeypatch.setattr("cbmflow.report.tables._ROW_GROUP_BYTES", 1)
+    term = {"concept": "a hat", "activation": 1.0, "weight": 2.0, "contribution": 2.0, "evidence": "supported"}
+    written = [{"path": "a", "label": None, "contributions": []}, {"path": "b", "label": "x", "contributions": [term]}]
+    rows = PredictionRows(io.StringIO())
+    for row in written:
+        rows.add(row)
+    write_predictions(tmp_path / "out.parquet", rows)
+    assert pq.ParquetFile(tmp_path / "out.parquet").num_row_groups == 2
+    assert pq.read_table(tmp_path / "out.parquet").to_pylist() == written
 
 
 def test_explain_writes_a_page(trained):

@@ -10,7 +10,7 @@ import needs
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
-from conftest import saved
+from conftest import read_again, saved
 from PIL import Image, ImageDraw, ImageEnhance, ImageOps
 from scipy.spatial import KDTree
 
@@ -72,7 +72,7 @@ class Runs:
         items, ledger = assign(seen, self.ledger, DataParams(copies=copies), 0, details)
         details.save()
         self.snapshot.keep_only(item.sha256 for item in items)
-        self.ledger = Ledger.from_bytes(ledger.to_bytes())
+        self.ledger = read_again(ledger)
         return {item.path: item for item in items}
 
 
@@ -235,8 +235,8 @@ def test_groups_keep_their_names_when_their_first_image_is_not_their_oldest(inge
     before = ingest(files)
     after = ingest(more := files | {f"{path}.small.jpg": resized(data) for path, data in files.items()})
     assert all(after[path] == item for path, item in before.items())
-    ledger = ingest.ledger.to_bytes()
-    assert ingest(more) == after and ingest.ledger.to_bytes() == ledger
+    ledger = ingest.ledger
+    assert ingest(more) == after and ingest.ledger == ledger
 
 
 def near_pairs(images, features, exact=False):

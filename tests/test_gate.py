@@ -176,7 +176,7 @@ def test_only_a_new_critical_finding_counts():
 
 def relabelled(count, split=""):
     chosen = [image for image in data() if image.label == "a" and split in image.split][:count]
-    return [image.model_copy(update={"label": "b"}) if image in chosen else image for image in data()]
+    return [replace(image, label="b") if image in chosen else image for image in data()]
 
 
 def test_what_is_held_for_a_person():
@@ -185,7 +185,7 @@ def test_what_is_held_for_a_person():
     assert ruled(version(2, relabelled(30)), version(1)) == ("held", ["relabelling"])
     assert ruled(version(2, data("abc")), version(1)) == ("held", ["vanished_class"])
     assert ruled(version(2), version(1, data(count=7))) == ("held", ["comparable"])
-    replaced = [i.model_copy(update={"sha256": f"{i.sha256}new"}) if i.label == "d" else i for i in data()]
+    replaced = [replace(i, sha256=f"{i.sha256}new") if i.label == "d" else i for i in data()]
     assert ruled(version(2, replaced), version(1)) == ("held", ["comparable"])
     assert ruled(version(2), version(1), review=True) == ("held", ["review"])
     assert ruled(version(1), None, review=True) == ("held", ["review"])

@@ -3,6 +3,7 @@ from dataclasses import replace
 
 import numpy as np
 import pytest
+from conftest import read_again
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
@@ -27,7 +28,7 @@ def pictures(a, b, given=None, start=0):
 
 def split(images, ledger=None, seed=0):
     items, ledger = assign(images, ledger or Ledger(), DataParams(), seed)
-    return [item.split for item in items], Ledger.from_bytes(ledger.to_bytes())
+    return [item.split for item in items], read_again(ledger)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None, database=None)
@@ -147,6 +148,7 @@ def test_groups_that_come_later_are_placed_afresh_and_too_few_are_refused():
         split(images[:20])
 
 
-def test_a_ledger_from_a_later_release_is_refused():
+def test_a_ledger_from_a_later_release_is_refused(tmp_path):
+    (path := tmp_path / "ledger.json").write_bytes(b'{"format": 2}')
     with pytest.raises(UserError, match="Upgrade"):
-        Ledger.from_bytes(b'{"format": 2}')
+        Ledger.read(path)

@@ -5,10 +5,13 @@ import json
 import os
 import shutil
 import uuid
+from collections.abc import Iterable, Iterator
+from contextlib import contextmanager
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
-from pydantic_core import to_jsonable_python
+from pydantic_core import to_json, to_jsonable_python
 
 PARTIAL = ".cbmflow-partial"
 """Ends the name of a file or folder that is still being written."""
@@ -32,6 +35,19 @@ def json_bytes(value: Any) -> bytes:
     return (json.dumps(to_jsonable_python(value), indent=1, ensure_ascii=False, allow_nan=False) + "\n").encode()
 
 
+def long_json_bytes(value: Any) -> bytes:
+    """`json_bytes` in a tenth of the time and memory, for a list of images. It spells some floats in another way."""
+    return to_json(value, indent=1) + b"\n"
+
+
+def digest_of_many(values: Iterable[Any]) -> str:
+    """For more values than should be held at once."""
+    total, values = hashlib.sha256(), iter(values)
+    while some := list(islice(values, 4096)):
+        total.update(json.dumps(some).encode())
+    return total.hexdigest()
+
+
 def as_json(value: Any) -> Any:
     """As it would be read back from a file."""
     return to_jsonable_python(value)
@@ -44,12 +60,28 @@ def write(path: Path, data: bytes, private: bool = False) -> None:
     """
     if path.is_file() and path.stat().st_size == len(data) and path.read_bytes() == data:
         return
-    path.parent.mkdir(parents=True, exist_ok=True)
-    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
-    try:
+    with replacing(path) as partial:
         if private:
             partial.touch(0o600)
         partial.write_bytes(data)
+
+
+def write_pieces(path: Path, pieces: Iterable[bytes]) -> None:
+    """`write`, for contents that are too large to hold."""
+    with replacing(path) as partial:
+        with partial.open("wb") as file:
+            file.writelines(pieces)
+        if path.is_file() and file_sha256(path) == file_sha256(partial):
+            shutil.copystat(path, partial)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[Path]:
+    """A file to write, which takes the place of `path` if the block ends well."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        yield partial
         partial.replace(path)
     finally:
         partial.unlink(missing_ok=True)
@@ -70,7 +102,7 @@ def names_in(root: Path) -> list[str]:
 
 def tree_stamp(root: Path) -> str:
     """Changes when a file is added, removed or written to."""
-    return sha256(os.fsencode("".join(f"{name}\0{stamp(f'{root}/{name}')}\0" for name in names_in(root))))
+    return digest_of_many((name, stamp(f"{root}/{name}")) for name in names_in(root))
 
 
 def remove(path: Path) -> None:

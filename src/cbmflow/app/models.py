@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections import deque
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from itertools import chain
@@ -43,14 +44,12 @@ def opened_model(workspace: Workspace, reference: str) -> Iterator[tuple[ModelFo
         yield ModelFolder.read(path), f"{registry.name}, version {version}"
 
 
-def predict(
-    workspace: Workspace, paths: Sequence[Path], model: str, top: int | None
-) -> tuple[list[str], list[Decision]]:
+def predict(workspace: Workspace, paths: Sequence[Path], model: str, top: int | None) -> Iterator[tuple[str, Decision]]:
     """The name of each readable image in those files, folders, tables and archives, and its decision."""
     for path in paths:
         if not holds_images(path):
             decode(path, least_side=1)  # a file that was asked for by name is never passed over
-    params, names = workspace.params_file().params().data, list[str]()
+    params, names = workspace.params_file().params().data, deque[str]()
     with ExitStack() as stack:
         queries = [queries_in(path, params, stack.enter_context(workspace.unpacked_briefly())) for path in paths]
         with opened_model(workspace, model) as (folder, _):
@@ -66,14 +65,14 @@ def predict(
                 names.append(name)
                 yield image
 
-        decisions = []
+        count = 0
         with progress("classified", None, "images", delay=2) as bar:
             for features in encoder.embed_all(images()):
-                decisions += folder.bottleneck.decide(features, top)
+                yield from ((names.popleft(), decision) for decision in folder.bottleneck.decide(features, top))
                 bar.update(len(features))
-    if not decisions:
+                count += len(features)
+    if not count:
         raise UserError(f"Found no readable image in {', '.join(map(str, paths))}. Give image files or their folder.")
-    return names, decisions
 
 
 def explain(

@@ -10,7 +10,6 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import scipy
-from pydantic import BaseModel
 
 from cbmflow.audit import measures
 from cbmflow.audit.measures import Accuracy
@@ -29,7 +28,8 @@ if TYPE_CHECKING:
     from cbmflow.audit.baselines import Linear
 
 
-class Prediction(BaseModel):
+@dataclass(frozen=True, slots=True)
+class Prediction:
     path: str
     sha256: str
     label: str
@@ -46,11 +46,10 @@ def predictions_for(model: Bottleneck, items: Sequence[Item], features: Matrix) 
         logits = model.logits(features[some]).astype(np.float64)
         answers = logits.argmax(axis=1), scipy.special.softmax(logits, axis=1).max(axis=1), measures.margins(logits)
         declined = model.declines(features[some]).tolist()
-        for item, k, probability, margin, unknown in zip(items[some], *answers, declined, strict=True):
-            image = item.model_dump(include={"path", "sha256", "label"})
-            yield Prediction(
-                **image, predicted=model.classes[k], probability=probability, margin=margin, unknown=unknown
-            )
+        for item, k, probability, margin, unknown in zip(
+            items[some], *map(np.ndarray.tolist, answers), declined, strict=True
+        ):
+            yield Prediction(item.path, item.sha256, item.label, model.classes[k], probability, margin, unknown)
 
 
 @dataclass(kw_only=True)

@@ -6,7 +6,7 @@ import functools
 import shlex
 import shutil
 import sys
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import redirect_stdout
 from pathlib import Path
 from typing import TYPE_CHECKING, Any, NamedTuple
@@ -38,9 +38,9 @@ def set_option(help: str) -> Callable[[Callable[..., Any]], Callable[..., Any]]:
 
 class Output(NamedTuple):
     data: Any
-    """What --json prints."""
-    text: str
-    """What a person is shown."""
+    """What --json prints. An iterator is printed as a list."""
+    text: str | Iterator[str]
+    """What a person is shown, perhaps as lines with their ends."""
     exit_code: int = 0
 
 
@@ -73,7 +73,8 @@ def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command
             with redirect_stdout(sys.stderr), naming_a_full_disk(Path(root).expanduser().resolve()):
                 results = function(Workspace.at(root), **options)
                 for result in [results] if isinstance(results, Output) else results:
-                    click.echo(json_bytes(result.data) if as_json else result.text, output, nl=not as_json)
+                    for piece in _json_pieces(result.data) if as_json else _text_pieces(result.text):
+                        click.echo(piece, output, nl=False)
                     exit_code, printed = result.exit_code, True
         except (CbmflowError, OSError) as error:
             if isinstance(error, UnclearData) and "assignments" in options:
@@ -86,6 +87,22 @@ def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command
         sys.exit(exit_code)
 
     return wrapped
+
+
+def _text_pieces(text: str | Iterator[str]) -> Iterable[str]:
+    return [f"{text}\n"] if isinstance(text, str) else text
+
+
+def _json_pieces(data: Any) -> Iterator[bytes]:
+    from cbmflow.files import json_bytes
+
+    if not isinstance(data, Iterator):
+        yield json_bytes(data)
+        return
+    yield b"["
+    for number, entry in enumerate(data):
+        yield (b"," if number else b"") + json_bytes([entry]).removeprefix(b"[").removesuffix(b"\n]\n")
+    yield b"\n]\n"
 
 
 def _with_remedy(workspace: Workspace, name: str, options: dict[str, Any], remedy: Remedy) -> str:

@@ -2,9 +2,11 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import asdict
 from pathlib import Path
+from tempfile import TemporaryFile
 from typing import TYPE_CHECKING
 
 import click
@@ -24,24 +26,27 @@ _SHOWN = 3
 @model_option
 @click.option("--top", type=click.IntRange(min=0), help="List only this many contributions; the others go to 'rest'.")
 @click.option("--output", type=click.Path(dir_okay=False, path_type=Path), help="Write a .csv or .parquet file.")
-def predict(workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None) -> Output:
+def predict(
+    workspace: Workspace, paths: tuple[Path, ...], model: str, top: int | None, output: Path | None
+) -> Iterator[Output]:
     """Classify images, and show the concepts behind each decision.
 
     Each path is an image, a folder, a table that lists images, a Parquet file, or a zip or tar archive.
     """
     from cbmflow.app.models import predict
-    from cbmflow.report.tables import check_destination, write_predictions
+    from cbmflow.report.tables import PredictionRows, check_destination, write_predictions
 
     if output:
         check_destination(output)
-    names, decisions = predict(workspace, paths, model, top)
-    rows = [{"path": name, **asdict(decision)} for name, decision in zip(names, decisions, strict=True)]
-    if output:
-        write_predictions(output, rows)
-        return Output(rows, f"Wrote {len(rows)} predictions to {output}")
-    shown = _SHOWN if top is None else top
-    lines = [_describe(name, decision, shown) for name, decision in zip(names, decisions, strict=True)]
-    return Output(rows, "\n".join(lines))
+    with TemporaryFile("w+") as waiting, TemporaryFile("w+", encoding="utf-8", newline="\n") as lines:
+        rows = PredictionRows(waiting)
+        for name, decision in predict(workspace, paths, model, top):
+            rows.add({"path": name, **asdict(decision)})
+            lines.write(_describe(name, decision, _SHOWN if top is None else top) + "\n")
+        lines.seek(0)
+        if output:
+            write_predictions(output, rows)
+        yield Output(iter(rows), f"Wrote {rows.count} predictions to {output}" if output else lines)
 
 
 @command

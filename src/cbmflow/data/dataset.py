@@ -2,9 +2,11 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from dataclasses import dataclass
+from functools import cached_property
 from itertools import chain, islice, zip_longest
-from operator import not_
-from typing import Literal
+from operator import attrgetter, not_
+from typing import Any, Literal, Self
 
 import numpy as np
 import scipy
@@ -14,7 +16,8 @@ from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.data.listing import SPLITS
 
 
-class Item(BaseModel, frozen=True):
+@dataclass(frozen=True, slots=True)
+class Item:
     path: str
     label: str
     sha256: str
@@ -53,8 +56,19 @@ class Dataset(BaseModel, frozen=True):
 
     def split(self, name: str) -> list[Item]:
         """In an order that does not depend on file names, so that moving a file does not change the model."""
-        items = (item for item in self.images if item.split == name)
-        return sorted(items, key=lambda item: (item.sha256, item.label, item.path))
+        return list(self._splits[name])
+
+    @cached_property
+    def _splits(self) -> dict[str, list[Item]]:
+        splits = defaultdict(list)
+        for item in sorted(self.images, key=attrgetter("sha256", "label", "path")):
+            splits[item.split].append(item)
+        return splits
+
+    def model_copy(self, **options: Any) -> Self:
+        """The copy may have other images."""
+        vars(copied := super().model_copy(**options)).pop("_splits", None)
+        return copied
 
     def units(self, items: Sequence[Item]) -> np.ndarray:
         """A number for each item, shared by those that are no independent evidence of each other.

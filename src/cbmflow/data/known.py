@@ -26,14 +26,16 @@ class KnownFiles:
         return f"{found.path} {found.cell} {tuple(self._stamps[found.file] or ())}"
 
     def recall(self, found: ListedImage) -> list[str] | None:
-        return self._before.get(self._key(found))
+        return self._before.pop(self._key(found), None)
 
     def remember(self, found: ListedImage, finding: list[str]) -> None:
         if self._stamps[found.file]:
             self._now[self._key(found)] = finding
 
     def save(self) -> None:
+        """It then knows nothing more."""
         files.write(self._path, json.dumps({self._reader: self._now}).encode())
+        self._before, self._now = {}, {}
 
 
 def _outwait_the_clock(changed: int) -> None:

@@ -13,7 +13,7 @@ from typing import NamedTuple
 
 from cbmflow import limits
 from cbmflow.errors import Remedy, UnclearData, UserError
-from cbmflow.files import digest
+from cbmflow.files import digest, digest_of_many
 from cbmflow.prose import quoted
 
 SPLITS = ("train", "val", "test")
@@ -23,7 +23,7 @@ SPLIT_NAMES = {"train": "train", "training": "train", "test": "test", "testing":
 _NUMBER = re.compile(r"-?[0-9]{1,30}(,0{1,2}|(\.[0-9]{1,30})?([eE]\+[0-9]{2})?)")
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class ListedImage:
     file: Path
     path: str
@@ -116,7 +116,7 @@ class Listing:
     @cached_property
     def key(self) -> str:
         """Changes when any of the files is added, removed, moved or written to, or is listed in another way."""
-        listed = [(f.path, f.label, f.split, f.cohort, self.stamps[f.file]) for f in self.files]
+        listed = digest_of_many((f.path, f.label, f.split, f.cohort, self.stamps[f.file]) for f in self.files)
         return digest(listed, self.stray, self.columns, printable(str(self.root)))
 
     def rename(self, names: Mapping[str, str]) -> None:

@@ -4,6 +4,8 @@ from collections.abc import Iterator
 
 import numpy as np
 
+from cbmflow.matrices import spans
+
 _LEAF = 768
 _TREES = 4
 
@@ -41,7 +43,8 @@ def _leaves(points: np.ndarray, rows: np.ndarray, rng: np.random.Generator) -> I
         return
     weights = rng.normal(size=32).astype(points.dtype)
     direction = (weights - weights.mean()) @ points[rng.choice(rows, len(weights))]
-    for half in np.array_split(rows[np.argsort(points[rows] @ direction, kind="stable")], 2):
+    along = np.concatenate([points[rows[some]] @ direction for some in spans(len(rows))])
+    for half in np.array_split(rows[np.argsort(along, kind="stable")], 2):
         yield from _leaves(points, half, rng)
 
 

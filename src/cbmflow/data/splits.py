@@ -17,7 +17,7 @@ from cbmflow.files import digest
 from cbmflow.params import DataParams
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, slots=True)
 class HashedImage:
     path: str
     label: str

@@ -1,15 +1,39 @@
-"""Predictions as a table file."""
+"""Predictions, which wait on disk so that any number fits, and the table files that are made of them."""
 
 import csv
-import io
-from collections.abc import Sequence
+import json
+from collections.abc import Iterator
+from dataclasses import asdict
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
 
 from cbmflow import files
 from cbmflow.errors import UserError
+from cbmflow.method.bottleneck import Contribution
 
 _PARTS = ("concept", "activation", "contribution", "evidence")
+_ROW_GROUP_BYTES = 16 * 2**20
+
+
+class PredictionRows:
+    """Add them all before reading any."""
+
+    def __init__(self, file: IO[str]) -> None:
+        self._file, self.count, self.most_contributions = file, 0, 0
+
+    def add(self, row: dict[str, Any]) -> None:
+        self._file.write(json.dumps(row) + "\n")
+        self.count += 1
+        self.most_contributions = max(self.most_contributions, len(row["contributions"]))
+
+    def blocks(self) -> Iterator[list[dict[str, Any]]]:
+        self._file.seek(0)
+        while lines := self._file.readlines(_ROW_GROUP_BYTES):
+            yield list(map(json.loads, lines))
+
+    def __iter__(self) -> Iterator[dict[str, Any]]:
+        self._file.seek(0)
+        yield from map(json.loads, self._file)
 
 
 def check_destination(path: Path) -> None:
@@ -17,32 +41,33 @@ def check_destination(path: Path) -> None:
         raise UserError(f"Cannot tell which format to write to {path}. End its name in .csv or .parquet.")
 
 
-def write_predictions(path: Path, rows: Sequence[dict[str, Any]]) -> None:
-    files.write(path, _csv(rows) if path.suffix.lower() == ".csv" else _parquet(rows))
+def write_predictions(path: Path, rows: PredictionRows) -> None:
+    with files.replacing(path) as partial:
+        (_write_csv if path.suffix.lower() == ".csv" else _write_parquet)(partial, rows)
 
 
-def _parquet(rows: Sequence[dict[str, Any]]) -> bytes:
+def _write_parquet(path: Path, rows: PredictionRows) -> None:
     import pyarrow as pa
     import pyarrow.parquet as pq
 
-    out = io.BytesIO()
-    table = pa.Table.from_pylist(rows)
-    labels = table["label"].cast(pa.string())  # they may all be null
-    pq.write_table(table.set_column(table.column_names.index("label"), "label", labels), out)
-    return out.getvalue()
+    # In the first rows, every label may be null, and every list of contributions empty.
+    term = asdict(Contribution("", 0.0, 0.0, 0.0))
+    schema = pa.Table.from_pylist([next(iter(rows)) | {"label": "", "contributions": [term]}]).schema
+    with path.open("wb") as file, pq.ParquetWriter(file, schema) as writer:
+        for block in rows.blocks():
+            writer.write_table(pa.Table.from_pylist(block, schema))
 
 
-def _csv(rows: Sequence[dict[str, Any]]) -> bytes:
-    fixed = [key for key in rows[0] if key != "contributions"]
-    ranks = range(1, max(len(row["contributions"]) for row in rows) + 1)
-    header = fixed + [f"{part}_{rank}" for rank in ranks for part in _PARTS]
-    out = io.StringIO()
-    writer = csv.writer(out)
-    writer.writerow(header)
-    for row in rows:
-        cells = [row[key] for key in fixed] + [term[part] for term in row["contributions"] for part in _PARTS]
-        writer.writerow([_inert(cell) for cell in cells] + [""] * (len(header) - len(cells)))
-    return out.getvalue().encode("utf-8-sig")  # Excel takes a file without the mark for a legacy encoding
+def _write_csv(path: Path, rows: PredictionRows) -> None:
+    fixed = [key for key in next(iter(rows)) if key != "contributions"]
+    header = fixed + [f"{part}_{rank + 1}" for rank in range(rows.most_contributions) for part in _PARTS]
+    # Excel takes a file without the mark for a legacy encoding.
+    with path.open("w", encoding="utf-8-sig", newline="") as file:
+        writer = csv.writer(file)
+        writer.writerow(header)
+        for row in rows:
+            cells = [row[key] for key in fixed] + [term[part] for term in row["contributions"] for part in _PARTS]
+            writer.writerow([_inert(cell) for cell in cells] + [""] * (len(header) - len(cells)))
 
 
 def _inert(cell: Any) -> Any:

@@ -12,7 +12,7 @@ import safetensors.numpy
 from pydantic import BaseModel, TypeAdapter
 
 from cbmflow import files
-from cbmflow.data.dataset import Item
+from cbmflow.data.dataset import Dataset, Item
 from cbmflow.encoders.spec import PACKED, EncoderSpec
 from cbmflow.matrices import Matrix
 from cbmflow.model_folder import ModelFolder
@@ -56,6 +56,7 @@ class Artifacts:
         self.workspace = workspace
         self.cache_used: set[str] = set()
         """The names of the files and results in the cache that the next run will need too."""
+        self._datasets: dict[str, Dataset] = {}
 
     @cached_property
     def database(self) -> Database:
@@ -84,6 +85,16 @@ class Artifacts:
     def read(self, file: File, kind: type[T]) -> T:
         return TypeAdapter(kind).validate_python(json.loads(self.path(file).read_bytes()))
 
+    def dataset(self, manifest: File) -> Dataset:
+        """All steps share one copy."""
+        if manifest.sha256 not in self._datasets:
+            self._datasets[manifest.sha256] = self.read(manifest, Dataset)
+        return self._datasets[manifest.sha256]
+
+    def save_long(self, name: str, value: Any) -> File:
+        """`save`, for what has an entry for each image."""
+        return self.save(name, files.long_json_bytes(value))
+
     def strings(self, file: File) -> list[str]:
         return json.loads(self.path(file).read_bytes())
 
@@ -110,7 +121,7 @@ class Artifacts:
 
     def save_split(self, items: Sequence[Item]) -> Split:
         hashes, labels = [item.sha256 for item in items], [item.label for item in items]
-        return Split(images=self.save("images.json", hashes), labels=self.save("labels.json", labels))
+        return Split(images=self.save_long("images.json", hashes), labels=self.save_long("labels.json", labels))
 
     @contextmanager
     def labelled(self, rows: TrainingRows, split: Split) -> Iterator[tuple[Matrix, np.ndarray]]:

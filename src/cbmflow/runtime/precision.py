@@ -148,7 +148,6 @@ class Precisions:
         """Whether these images can be had at the spec's precision. If all are stored, any machine will do."""
         if spec.precision == "fp32":
             return True
-        self.run.database.load_shards()
         return not self.run.database.missing(spec.fingerprint, hashes) or self._computes(spec)
 
     def _features(self, spec: EncoderSpec, hashes: Sequence[str]) -> np.ndarray:

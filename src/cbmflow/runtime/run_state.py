@@ -25,6 +25,7 @@ from cbmflow.logs import log
 from cbmflow.results import AuditResult, EditResult, RunResult
 from cbmflow.runtime.cluster import cluster_for
 from cbmflow.runtime.context import RunContext
+from cbmflow.stores.duckdb import SHARDS
 
 P = ParamSpec("P")
 R = TypeVar("R")
@@ -87,6 +88,8 @@ def _whole_run(run: RunContext, name: str) -> Iterator[None]:
                     mark_killed(UUID(killed))
             with _noted(run), cluster_for(workspace) as run.cluster:
                 yield
+            if any(workspace.pending.glob(SHARDS)):
+                run.database.load_shards()
     except Exception as error:
         with suppress(PrefectException, httpx.HTTPError):
             _show(name, f"Failed. {describe(error)}")

@@ -4,7 +4,6 @@ import json
 import shutil
 import tempfile
 import time
-from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -22,7 +21,10 @@ from cbmflow.stores.disk_matrix import DiskMatrix
 from cbmflow.stores.workspace import Workspace
 
 FORMAT = 1
+SHARDS = "*.parquet"
 _WAIT_SECONDS = 30
+_WORTH_A_COPY = 0.25
+"""The share of the store's size that the shards must have."""
 _UNNEEDED = "sha256 NOT IN (FROM images_needed) OR encoder NOT IN (FROM encoders_needed)"
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
 # By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
@@ -56,7 +58,8 @@ class Database:
     """A writer shuts every other process out of a DuckDB file, so a change is made to a copy, which then takes the
     file's place. Readers never wait or fail, and a crash leaves the file as it was.
 
-    Finished shards and answers wait in `pending`, to go in together. Only the holder of the workspace's lock writes.
+    Finished shards and answers wait in `pending`, where they are read too, and go in with the next change. So a run
+    that adds a little to a large store copies it once. Only the holder of the workspace's lock writes.
     """
 
     def __init__(self, workspace: Workspace) -> None:
@@ -102,12 +105,22 @@ class Database:
     @contextmanager
     def _changing(self) -> Iterator[duckdb.DuckDBPyConnection]:
         self._finish_log()
+        shards = sorted(self.pending.glob(SHARDS))
         with self._open(), self._replacement() as copy:
             shutil.copy(self.path, copy)
             with duckdb.connect(copy, config=_WRITING) as connection:
                 _hide_progress(connection)
+                for shard in _tables(shards):
+                    connection.register("shard", shard)
+                    connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
                 yield connection
                 connection.execute("CHECKPOINT")  # closing would do it too, but would hide a failure
+        for path in shards:
+            path.unlink()
+
+    def _waiting(self, encoder: str, *columns: str) -> Iterator[pa.Table]:
+        """Read these before the store, as another process may be moving them there."""
+        return _tables(sorted(self.pending.glob(SHARDS)), columns=list(columns), filters=[("encoder", "=", encoder)])
 
     def _meta(self, key: str) -> str | None:
         with self._open() as connection:
@@ -116,26 +129,25 @@ class Database:
 
     def missing(self, encoder: str, hashes: Sequence[str]) -> list[str]:
         """Those of `hashes` that `encoder` has not embedded, sorted."""
+        wanted = set(hashes).difference(*(shard["sha256"].to_pylist() for shard in self._waiting(encoder, "sha256")))
         with self._open() as connection:
-            rows = connection.execute("SELECT sha256 FROM embeddings WHERE encoder = ?", [encoder]).fetchall()
-        return sorted(set(hashes) - {sha256 for (sha256,) in rows})
+            connection.register("wanted", pa.table({"sha256": pa.array(wanted, pa.string())}))
+            query = "FROM wanted EXCEPT SELECT sha256 FROM embeddings WHERE encoder = ?"
+            return sorted(sha256 for (sha256,) in connection.execute(query, [encoder]).fetchall())
 
     def load_shards(self) -> None:
-        if not (shards := sorted(self.pending.glob("*.parquet"))):
-            return
-        with self._changing() as connection:
-            for path in shards:
-                with path.open("rb") as file, suppress(pa.ArrowInvalid):  # a power cut may leave one empty
-                    connection.register("shard", pq.read_table(file))
-                    connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
-        for path in shards:
-            path.unlink()
+        if any(self.pending.glob(SHARDS)):
+            with self._changing():
+                pass
+
+    def load_shards_if_many(self) -> None:
+        if sum(path.stat().st_size for path in self.pending.glob(SHARDS)) >= _WORTH_A_COPY * self.path.stat().st_size:
+            self.load_shards()
 
     def forget_once(self, change: str, is_affected: Callable[[str], bool]) -> None:
         """Drop the embeddings of the affected content hashes, unless `meta` has the key `change`, and add it."""
         if self._meta(change):
             return
-        self.load_shards()
         with self._changing() as connection:
             embedded = connection.sql("SELECT DISTINCT sha256 FROM embeddings").fetchall()
             affected = [sha256 for (sha256,) in embedded if is_affected(sha256)]
@@ -144,27 +156,37 @@ class Database:
             connection.execute("INSERT INTO meta VALUES (?, 'applied')", [change])
 
     def has_any(self, encoder: str) -> bool:
+        if any(map(len, self._waiting(encoder, "sha256"))):
+            return True
         with self._open() as connection:
             return bool(connection.execute("SELECT 1 FROM embeddings WHERE encoder = ? LIMIT 1", [encoder]).fetchall())
 
     @contextmanager
     def matrix(self, encoder: str, hashes: Sequence[str]) -> Iterator[DiskMatrix]:
         """(hashes, features) float32, in the order given. The rows wait on disk, and the database is closed again."""
-        places = defaultdict(list)
-        for position, sha256 in enumerate(hashes):
-            places[sha256].append(position)
+        wanted, is_read = np.array(hashes, dtype=bytes), np.zeros(len(hashes), dtype=bool)
+        wanted = wanted[order := wanted.argsort()]
         with tempfile.TemporaryFile(dir=self.path.parent) as file:
             rows = DiskMatrix(file, len(hashes))
-            with self._open() as connection:
-                connection.register("wanted", pa.table({"sha256": list(places)}))
-                query = "SELECT sha256, vector FROM embeddings WHERE encoder = ? AND sha256 IN (FROM wanted)"
-                for batch in connection.sql(query, params=[encoder]).to_arrow_reader(2048):
-                    found = [places.pop(sha256) for sha256 in batch["sha256"].to_pylist()]
-                    vectors = batch["vector"].flatten().to_numpy().reshape(len(found), -1)
-                    rows.put(np.concatenate(found), vectors.repeat(list(map(len, found)), axis=0))
-            if places:
+            for batch in filter(len, self._vectors(encoder, hashes)):
+                found = np.array(batch["sha256"].to_pylist(), dtype=bytes)
+                first, end = wanted.searchsorted(found, "left"), wanted.searchsorted(found, "right")
+                positions = order[[place for span in zip(first, end, strict=True) for place in range(*span)]]
+                vectors = batch["vector"].flatten().to_numpy().reshape(len(found), -1)
+                rows.put(positions, vectors.repeat(end - first, axis=0))
+                is_read[positions] = True
+            if not is_read.all():
                 raise CbmflowError(f"Embeddings were removed from {self.path} during the run. Run again.")
             yield rows
+
+    def _vectors(self, encoder: str, hashes: Sequence[str]) -> Iterator[pa.RecordBatch]:
+        """Those of `hashes` and perhaps others, in any order. The store's come last, and so count."""
+        for shard in self._waiting(encoder, "sha256", "vector"):
+            yield from shard.to_batches()
+        with self._open() as connection:
+            connection.register("wanted", pa.table({"sha256": pa.array(hashes, pa.string())}))
+            query = "SELECT sha256, vector FROM embeddings WHERE encoder = ? AND sha256 IN (FROM wanted)"
+            yield from connection.sql(query, params=[encoder]).to_arrow_reader(2048)
 
     def embeddings(self, encoder: str, hashes: Sequence[str]) -> np.ndarray:
         """`matrix`, in memory."""
@@ -196,7 +218,7 @@ class Database:
     def described_run(self) -> str | None:
         return self._meta("run")
 
-    def describe_run(self, key: str, version: int, tables: Mapping[str, list[dict[str, Any]]]) -> None:
+    def describe_run(self, key: str, version: int, tables: Mapping[str, Mapping[str, list[Any]]]) -> None:
         """Replace the rows of `images` and `concepts`, and those of `predictions` for this version, all or nothing."""
         with self._changing() as connection:
             for column in _LATER_CONCEPT_COLUMNS:
@@ -204,7 +226,7 @@ class Database:
             connection.execute("DELETE FROM images; DELETE FROM concepts")
             connection.execute("DELETE FROM predictions WHERE version = ?", [version])
             for name in ("images", "concepts", "predictions"):
-                connection.register("new_rows", pa.Table.from_pylist(tables[name]))
+                connection.register("new_rows", pa.table(tables[name]))
                 connection.execute(f"INSERT INTO {name} BY NAME SELECT * FROM new_rows")
             connection.execute("INSERT OR REPLACE INTO meta VALUES ('run', ?)", [key])
 
@@ -229,6 +251,16 @@ class Database:
                 kept = f"WHERE NOT ({_UNNEEDED})" if parts == ("main", "embeddings") else ""
                 connection.execute(f"INSERT INTO next.{table} FROM old.{table} {kept}")
             connection.execute("CHECKPOINT next")
+
+
+def _tables(shards: Sequence[Path], **options: Any) -> Iterator[pa.Table]:
+    for path in shards:
+        try:
+            with path.open("rb") as file:
+                table = pq.read_table(file, **options)
+        except (pa.ArrowInvalid, FileNotFoundError):  # a power cut may leave one empty
+            continue
+        yield table
 
 
 def _hide_progress(connection: duckdb.DuckDBPyConnection) -> None:

@@ -140,7 +140,7 @@ def is_cached(root: Path) -> bool:
         return not any(out.use_cache and out.changed_cache() for out in stage.outs)
 
 
-def recorded_ledger(root: Path) -> bytes | None:
+def recorded_ledger(root: Path) -> Path | None:
     """The ledger of the last recorded run, if there was one."""
     if not (root / "dvc.lock").exists():
         return None
@@ -153,7 +153,7 @@ def recorded_ledger(root: Path) -> bytes | None:
                 f"{root / LEDGER} is missing, and without it images would change split. Fetch it with: dvc pull. To "
                 "split afresh instead, delete dvc.lock."
             )
-        return Path(out.cache_path).read_bytes()
+        return Path(out.cache_path)
 
 
 def cached_files(root: Path, version: str) -> dict[str, Path]:

@@ -6,11 +6,11 @@ from dataclasses import dataclass
 from typing import Literal
 
 import numpy as np
-import torch
 
 from cbmflow.audit.checks.base import CheckResult, DataCheck
 from cbmflow.audit.evidence import DataEvidence
 from cbmflow.audit.findings import Finding
+from cbmflow.audit.similar import SimilarRows
 from cbmflow.data.dataset import Item
 from cbmflow.data.decode import decode
 from cbmflow.data.details import Details
@@ -19,8 +19,7 @@ from cbmflow.data.ledger import Ledger
 from cbmflow.data.likeness import THUMBNAIL_FROM, Signatures, signature
 from cbmflow.data.listing import SPLITS
 from cbmflow.data.overlap import share_pixels
-from cbmflow.matrices import Matrix, spans
-from cbmflow.method.algebra import product, read
+from cbmflow.matrices import Matrix
 from cbmflow.prose import counted, quoted
 
 _LEAST_COSINE = 0.96
@@ -53,24 +52,6 @@ def _pair(image: Item, other: Item) -> Pair:
     return Pair(image, other, "exact" if image.sha256 == other.sha256 else "copy")
 
 
-def _nearest(features: Matrix, rows: np.ndarray, among: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """For each of `rows`, the nearest few of `among`, nearest first, and the cosines to them, less the mean."""
-    cpu, centre = torch.device("cpu"), torch.tensor(features[among[:: -(-len(among) // 4096)]].mean(axis=0))
-
-    def unit(numbers: np.ndarray) -> torch.Tensor:
-        return torch.nn.functional.normalize(read(features, numbers, cpu) - centre)
-
-    cosines = torch.full((len(rows), _NEIGHBOURS), -1.0)
-    places = torch.zeros(cosines.shape, dtype=torch.int64)
-    for some in spans(len(rows), 4096):
-        queries = unit(rows[some])
-        for block in spans(len(among), 4096):
-            best = product(queries, unit(among[block]).T).topk(min(_NEIGHBOURS, block.stop - block.start))
-            cosines[some], kept = torch.cat([cosines[some], best.values], dim=1).topk(_NEIGHBOURS)
-            places[some] = torch.cat([places[some], best.indices + block.start], dim=1).gather(1, kept)
-    return among[places.numpy()], cosines.numpy()
-
-
 def _are_frames(signatures: Sequence[bytes], cosines: np.ndarray) -> bool:
     """Whether the first image is near the rest, at those `cosines`, only because one fixed camera took them."""
     shared, patterned = Signatures(signatures).backdrops(0, np.arange(1, len(signatures)))
@@ -82,17 +63,16 @@ def _are_frames(signatures: Sequence[bytes], cosines: np.ndarray) -> bool:
 
 def _near_duplicates(
     items: Sequence[Item],
-    features: Matrix,
+    earlier: SimilarRows,
     rows: np.ndarray,
-    among: np.ndarray,
     group_of: Mapping[str, str],
     signatures: Mapping[str, bytes] | None,
 ) -> Iterator[tuple[int, Item]]:
-    nearest, cosines = _nearest(features, rows, among)
+    nearest, cosines = earlier.nearest(rows, _NEIGHBOURS)
     # Where all the images are much alike, a near duplicate has to be nearer still.
     least = max(_LEAST_COSINE, 1 - _CLOSER_THAN_USUAL * (1 - np.median(cosines[:, 1])))
     for n in np.flatnonzero(cosines[:, 0] >= least):
-        others = [items[other] for other in nearest[n, : len(among)]]
+        others = [items[other] for other in nearest[n, : len(earlier)]]
         groups = [group_of[other.sha256] for other in others]
         distinct = sorted(set(map(groups.index, groups)))
         images = [items[rows[n]], *(others[k] for k in distinct)]
@@ -118,12 +98,15 @@ def check_copies(
     groups: dict[str, list[Item]] = defaultdict(list)
     for item in items:
         groups[group_of[item.sha256]].append(item)
-    ranks, leaks = np.array([SPLITS.index(item.split) for item in items]), []
-    for rank in map(SPLITS.index, held_out):
-        rows, earlier = np.flatnonzero(ranks == rank), np.flatnonzero(ranks < rank)
-        if not len(earlier):
+    ranks, earlier = np.array([SPLITS.index(item.split) for item in items]), SimilarRows(features)
+    found: dict[str, list[Pair]] = {split: [] for split in held_out}
+    for rank, split in enumerate(SPLITS):
+        earlier.add(np.flatnonzero(ranks == rank - 1))
+        rows = np.flatnonzero(ranks == rank)
+        if split not in held_out or not len(earlier) or not len(rows):
             continue
-        near = {} if exact else dict(_near_duplicates(items, features, rows, earlier, group_of, signatures))
+        near = {} if exact else dict(_near_duplicates(items, earlier, rows, group_of, signatures))
+        leaks = found[split]
         for row in rows.tolist():
             image = items[row]
             if copies := [copy for copy in groups[group_of[image.sha256]] if SPLITS.index(copy.split) < rank]:
@@ -135,7 +118,7 @@ def check_copies(
         labelled = list({item.label: item for item in copies if item.label}.values())
         if len(labelled) > 1 and ("val" in held_out or any(item.split in held_out for item in copies)):
             clashes.append(_pair(*labelled[:2]))
-    return CopySearch(leaks, clashes, exact)
+    return CopySearch([pair for pairs in found.values() for pair in pairs], clashes, exact)
 
 
 def findings(check: CopySearch, labelled: int | None, audited: int, new: bool) -> Iterator[Finding]:
