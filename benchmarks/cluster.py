@@ -5,11 +5,10 @@ from dataclasses import replace
 from pathlib import Path
 
 import numpy as np
-from common import flower_photos, timed
+from common import flower_photos, sixteen_bits, timed
 
 from cbmflow import files
 from cbmflow.data.snapshot import ImageFiles
-from cbmflow.encoders.image import reduced_precision
 from cbmflow.encoders.spec import EncoderSpec, resolve
 from cbmflow.params import Params
 from cbmflow.runtime import prefect_server
@@ -34,7 +33,7 @@ def main() -> None:
 
     photos = {files.sha256(photo): photo for some in flower_photos().values() for photo in some}
     spec = resolve(Params().backbone.model, "backbone.model")
-    spec, hashes = replace(spec, precision=reduced_precision() or "fp32", jpeg_headroom=JPEG_HEADROOM), sorted(photos)
+    spec, hashes = replace(spec, precision=sixteen_bits(), jpeg_headroom=JPEG_HEADROOM), sorted(photos)
 
     with tempfile.TemporaryDirectory() as scratch:
         source = Workspace.at(scratch)

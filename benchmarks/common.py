@@ -12,6 +12,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from cbmflow import SparseHead
+from cbmflow.encoders.image import reduced_precisions
 from cbmflow.method.layer import Lessons
 
 Rows = tuple[np.ndarray, np.ndarray]
@@ -35,6 +36,11 @@ def flower_photos() -> dict[str, list[bytes]]:
             if member.name.endswith(".jpg"):
                 photos[Path(member.name).parent.name].append(archive.extractfile(member).read())
     return dict(photos)
+
+
+def sixteen_bits() -> str:
+    """This machine's precision of 16 bits, which most data passes in, or else fp32."""
+    return next((name for name in reduced_precisions() if name != "int8"), "fp32")
 
 
 def timed(function: Callable[..., T], *arguments: Any, **options: Any) -> tuple[float, T]:

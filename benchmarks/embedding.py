@@ -1,66 +1,60 @@
 """Embedding on the CPU beside a plain PyTorch loop, decoding included. The two take turns, as machines drift.
 
-    python benchmarks/embedding.py DATA
+The plain loop runs under bf16 autocast where the CPU has that, and in fp32 otherwise. With --isa, both sides' matrix
+products are limited to an older instruction set, such as AVX2 or AVX2_VNNI.
 
-The time for all of CIFAR-100 is extrapolated from samples.
+python benchmarks/embedding.py DATA [--isa AVX2]
 """
 
+import argparse
 import io
 import os
+import subprocess
+import sys
+import tempfile
 from dataclasses import replace
 
 import numpy as np
 import open_clip
-import pyarrow.parquet as pq
 import torch
-from common import Cifar, data, flower_photos, timed
+from common import flower_photos, timed
+from huggingface_hub import constants
 from PIL import Image
 
-from cbmflow import ConceptBottleneck
 from cbmflow.audit.fidelity import centred_cosine
-from cbmflow.encoders.image import Encoder, reduced_precision
+from cbmflow.encoders.image import Encoder, reduced_precisions
 from cbmflow.encoders.spec import resolve
-from cbmflow.flows.embed import worth_doubling
-from cbmflow.params import Params
-from cbmflow.runtime.precision import FIRST_TEACHER_IMAGES, JPEG_HEADROOM
+from cbmflow.params import CLIP, BackboneParams
+from cbmflow.runtime.precision import JPEG_HEADROOM
 
 TURNS, BATCH = 3, 32
-CIFAR_IMAGES = 60_000
 
 
-def compare(name: str, images: list[bytes], precisions: list[str]) -> dict[str, float]:
-    """Images a second, for the plain loop and at each precision."""
-    model, _, transform = open_clip.create_model_and_transforms(f"{name}-quickgelu", pretrained="openai")
+def compare(name: str, images: list[bytes], precisions: list[str]) -> None:
+    spec = replace(resolve(name, "backbone.model"), jpeg_headroom=JPEG_HEADROOM)
+    model, _, transform = open_clip.create_model_and_transforms(spec.architecture, name.rpartition("/")[2])
     model.eval()
 
-    @torch.inference_mode()
-    def plain(some: list[bytes]) -> np.ndarray:
-        return model.encode_image(
-            torch.stack([transform(Image.open(io.BytesIO(i)).convert("RGB")) for i in some])
-        ).numpy()
+    def plain(some: list[bytes], half: bool = "bf16" in precisions) -> np.ndarray:
+        with torch.inference_mode(), torch.autocast("cpu", torch.bfloat16, enabled=half):
+            pixels = torch.stack([transform(Image.open(io.BytesIO(each)).convert("RGB")) for each in some])
+            return model.encode_image(pixels).float().numpy()
 
-    spec = replace(resolve(f"open_clip:{name}/openai", "backbone.model"), jpeg_headroom=JPEG_HEADROOM)
     encoders = {precision: Encoder(replace(spec, precision=precision)) for precision in precisions}
     for encoder in encoders.values():
         list(encoder.embed_all(images[:BATCH]))
-    plain(images[:2])
-    seconds, features, exact = dict.fromkeys(["plain", *encoders], 0.0), {}, []
-    for turn in range(TURNS):
-        took, batch = timed(plain, images[turn * BATCH :][:BATCH])
-        seconds["plain"] += took / BATCH
-        exact.append(batch)
+    exact, seconds, features = plain(images[:BATCH], half=False), dict.fromkeys(["plain", *encoders], 0.0), {}
+    plain(images[:BATCH])
+    for _ in range(TURNS):
+        seconds["plain"] += timed(plain, images[:BATCH])[0] / BATCH
         for precision, encoder in encoders.items():
             took, batches = timed(list, encoder.embed_all(images))
             seconds[precision] += took / len(images)
-            features[precision] = np.concatenate(batches)[: TURNS * BATCH]
-    rates = {key: TURNS / value for key, value in seconds.items()}
+            features[precision] = np.concatenate(batches)[:BATCH]
+    print(f"{name}: plain in {'bf16' if 'bf16' in precisions else 'fp32'}, {TURNS / seconds['plain']:.1f} a second")
     for precision in encoders:
-        cosine = centred_cosine(features[precision], np.vstack(exact))
-        print(
-            f"  {name:9} {precision}  {rates[precision]:5.1f} images a second, plain {rates['plain']:4.1f}, ratio "
-            f"{rates[precision] / rates['plain']:.1f}, cosine {cosine:.4f}"
-        )
-    return rates
+        rate, ratio = TURNS / seconds[precision], seconds["plain"] / seconds[precision]
+        print(f"  {precision} {rate:6.1f}, ratio {ratio:.2f}, cosine {centred_cosine(features[precision], exact):.4f}")
 
 
 def enlarged(photo: bytes) -> bytes:
@@ -71,36 +65,25 @@ def enlarged(photo: bytes) -> bytes:
     return out.getvalue()
 
 
-def teacher_images() -> int:
-    """How many a run gives the teacher: its rule, replayed on the CIFAR-100 embeddings."""
-    lessons, count, before = Cifar.load().lessons, FIRST_TEACHER_IMAGES, -1.0
-    while count <= lessons.features.shape[0]:
-        some = replace(lessons, features=lessons.features[:count], teacher=lessons.teacher[:count])
-        reached = ConceptBottleneck(steps=0, enough_agreement=1).fit_layer(some.features, some).agreement.mean()
-        print(f"  with the teacher on {count} images, agreement starts at {reached:.3f}")
-        if not worth_doubling(before, reached, Params()):
-            break
-        count, before = 2 * count, reached
-    return count + len(lessons.held_out_teacher)
-
-
 def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data")
+    parser.add_argument("--isa", choices=["AVX2", "AVX2_VNNI"])
+    isa = parser.parse_args().isa
+    if isa and os.environ.get("ONEDNN_MAX_CPU_ISA") != isa:  # the libraries read these as they load
+        limits = {"ONEDNN_MAX_CPU_ISA": isa, "MKL_ENABLE_INSTRUCTIONS": "AVX2", "ATEN_CPU_CAPABILITY": "avx2"}
+        with tempfile.TemporaryDirectory() as cache:
+            own = {"XDG_CACHE_HOME": cache, "HF_HOME": constants.HF_HOME}
+            subprocess.run([sys.executable, *sys.argv], env=os.environ | limits | own, check=True)
+        return
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    reduced = reduced_precision() or "fp32"
-    photos = [photo for files in flower_photos().values() for photo in files][::11][:192]
-    print("The default backbone on flower photos")
-    compare("ViT-B-32", photos, sorted({"fp32", reduced}))
-    print("The same on 12-megapixel JPEGs")
-    compare("ViT-B-32", [enlarged(photo) for photo in photos[::8]] * 4, [reduced])
-
-    print("CIFAR-100")
-    rows = pq.ParquetFile(min(data("cifar100").glob("train-*.parquet"))).read_row_group(0).to_pylist()[: TURNS * BATCH]
-    images = [row["image"]["bytes"] for row in rows]
-    # RN50 fails the fidelity check in bf16.
-    backbone, teacher = compare("RN50", images, ["fp32"]), compare("ViT-B-16", images, [reduced])
-    plain = CIFAR_IMAGES / backbone["plain"] + CIFAR_IMAGES / teacher["plain"]
-    ours = CIFAR_IMAGES / backbone["fp32"] + teacher_images() / teacher[reduced]
-    print(f"  all of it: {ours / 60:.0f} minutes, plain {plain / 60:.0f}, ratio {plain / ours:.1f}")
+    precisions = {"AVX2": ["fp32"], "AVX2_VNNI": ["int8"]}.get(isa) or reduced_precisions("cpu") or ["fp32"]
+    photos = [photo for files in flower_photos().values() for photo in files][::17][: 4 * BATCH]
+    compare(BackboneParams().model, photos[::2], precisions)
+    compare(CLIP, photos, precisions)
+    if not isa:
+        print("12-megapixel JPEGs:")
+        compare(CLIP, [enlarged(photo) for photo in photos[::8]] * 2, precisions)
 
 
 if __name__ == "__main__":

@@ -11,11 +11,11 @@ from typing import Any
 
 import numpy as np
 import torch
-from common import flower_photos, timed
+from common import flower_photos, sixteen_bits, timed
 
 import cbmflow
 from cbmflow import export, files
-from cbmflow.encoders.image import Encoder, reduced_precision
+from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.spec import resolve
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.model_folder import folder_files
@@ -38,7 +38,7 @@ def measure(name: str, classes: int, concepts: int, photos: list[bytes], folder:
     import onnxruntime
 
     spec, rng = (
-        replace(resolve(name, "backbone.model"), precision=reduced_precision() or "fp32"),
+        replace(resolve(name, "backbone.model"), precision=sixteen_bits()),
         np.random.default_rng(0),
     )
     original = Encoder(spec)

@@ -32,7 +32,7 @@ SIDE, FEATURES, CONCEPTS = 16, 512, 100
 
 
 class StandIn(Embedder):
-    precision, batch_size, _side = "fp32", 256, SIDE
+    precision, batch_size, full_load, _side = "fp32", 256, 1, SIDE
 
     def __init__(self, spec: EncoderSpec, parts: None) -> None:
         self.spec = spec

@@ -13,12 +13,12 @@ from dataclasses import replace
 
 import numpy as np
 import torch
-from common import flower_photos, timed
+from common import flower_photos, sixteen_bits, timed
 from lime.lime_image import LimeImageExplainer
 from sklearn.linear_model import LogisticRegression
 
 from cbmflow.audit.measures import log_odds
-from cbmflow.encoders.image import Encoder, reduced_precision, shared_encoder
+from cbmflow.encoders.image import Encoder, shared_encoder
 from cbmflow.encoders.spec import resolve
 from cbmflow.explain import lime_image, superpixels
 from cbmflow.explain.settling import overlap
@@ -96,7 +96,7 @@ def compare(view: np.ndarray, head: LogisticRegression, fast: Encoder, exact: En
 def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
     photos, spec = flower_photos(), resolve(Params().backbone.model, "backbone.model")
-    exact, fast = shared_encoder(spec), shared_encoder(replace(spec, precision=reduced_precision() or "fp32"))
+    exact, fast = shared_encoder(spec), shared_encoder(replace(spec, precision=sixteen_bits()))
     features = np.concatenate(list(fast.embed_all(photo for files in photos.values() for photo in files[1:61])))
     head = LogisticRegression(max_iter=1000).fit(features, np.repeat(list(photos), 60))
     print(f"One photo of each class, with our runtime in {fast.runtime().precision}")

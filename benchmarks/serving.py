@@ -1,4 +1,4 @@
-"""The peak memory of `cbmflow serve` under requests of 48-megapixel PNGs, and how soon it answers /ping. Linux only."""
+"""`cbmflow serve`: its rate for 1 and 16 clients, and its peak memory under 48-megapixel PNGs. Linux only."""
 
 import base64
 import io
@@ -7,33 +7,53 @@ import subprocess
 import sys
 import tempfile
 from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import replace
 from itertools import takewhile
 from pathlib import Path
 from statistics import median
 
 import httpx
 import numpy as np
-from common import timed
+from common import flower_photos, sixteen_bits, timed
 from PIL import Image
 
 from cbmflow import files
-from cbmflow.encoders.spec import resolve
+from cbmflow.encoders.image import Encoder
+from cbmflow.encoders.spec import EncoderSpec, resolve
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.model_folder import folder_files
 
 LOADS = {"one request of one image": (1, 1), "eight requests at once": (8, 1), "one request of four images": (1, 4)}
 
 
-def write_model(folder: Path) -> None:
-    """The default backbone under an untrained bottleneck, as its answers do not matter here."""
+def write_model(folder: Path, backbone: EncoderSpec) -> None:
+    """The backbone under an untrained bottleneck, as its answers do not matter here."""
     arrays = {"centre": np.zeros(512), "projection": np.eye(2, 512), "coef": np.eye(2), "intercept": np.zeros(2)}
     bottleneck = Bottleneck(["one", "other"], ["first", "second"], arrays)
-    for name, data in folder_files(resolve("open_clip:ViT-B-32/openai", "backbone.model"), bottleneck).items():
+    for name, data in folder_files(backbone, bottleneck).items():
         files.write(folder / name, data)
 
 
 def gigabytes(server: subprocess.Popen, field: str) -> float:
     return int(Path(f"/proc/{server.pid}/status").read_text().partition(f"{field}:")[2].split()[0]) / 2**20
+
+
+def measure_rates(client: httpx.Client, backbone: EncoderSpec) -> None:
+    """The clients share the server's cores."""
+    photos, encoder = [photo for files in flower_photos().values() for photo in files][::7], Encoder(backbone)
+    bodies = [json.dumps({"inputs": [base64.b64encode(photo).decode()]}) for photo in photos]
+
+    def ask(body: str) -> None:
+        client.post("/invocations", content=body, headers={"Content-Type": "application/json"}).raise_for_status()
+
+    list(encoder.embed_all(photos[:32]))
+    embedded = len(photos) / timed(list, encoder.embed_all(photos))[0]
+    print(f"embedding alone: {embedded:.1f} images a second")
+    for clients in (1, 16):
+        with ThreadPoolExecutor(clients) as pool:
+            list(pool.map(ask, bodies[:32]))
+            rate = len(bodies) / timed(lambda: list(pool.map(ask, bodies)))[0]
+        print(f"{clients} client(s): {rate:.1f} a second, {rate / embedded:.0%} of that")
 
 
 def measure(server: subprocess.Popen, client: httpx.Client) -> None:
@@ -59,12 +79,14 @@ def measure(server: subprocess.Popen, client: httpx.Client) -> None:
 
 def main() -> None:
     with tempfile.TemporaryDirectory() as folder:
-        write_model(Path(folder))
+        backbone = replace(resolve("open_clip:ViT-B-32/openai", "backbone.model"), precision=sixteen_bits())
+        write_model(Path(folder), backbone)
         command = [sys.executable, "-m", "cbmflow", "serve", "--model", folder, "--port", "0", "--json"]
         with subprocess.Popen(command, cwd=folder, stdout=subprocess.PIPE, text=True) as server:
             try:
                 url = json.loads("".join(takewhile(lambda line: line != "}\n", server.stdout)) + "}")["url"]
                 with httpx.Client(base_url=url.removesuffix("/invocations"), timeout=600, trust_env=False) as client:
+                    measure_rates(client, backbone)
                     measure(server, client)
             finally:
                 server.terminate()

@@ -59,6 +59,7 @@ def bf16(monkeypatch):
     """On a CPU without it, OpenVINO computes in fp32, and only the features are rounded."""
     if devices.best_device() != "cpu":
         pytest.skip("a GPU does not use bfloat16")
+    monkeypatch.setattr(cpu, "has_int8", lambda: False)
     if not cpu.has_bf16():
         exact = cpu.CpuRuntime.__call__
 
@@ -116,6 +117,27 @@ def test_a_precision_that_fails_leaves_the_fp32_model(undecided, monkeypatch, fa
     assert entry["precision"] == "fp32" and 0.98 in entry["check"].values()
 
 
+@pytest.mark.usefixtures("bf16")
+@pytest.mark.parametrize(
+    ("pilot", "trained_model", "chosen"), [(1, [1], "int8"), (0.995, [1], "bf16"), (1, [0.98, 1], "bf16")]
+)
+def test_int8_is_tried_first_and_gives_way_to_bf16(undecided, monkeypatch, pilot, trained_model, chosen):
+    monkeypatch.setattr(cpu, "has_int8", lambda: True)
+    monkeypatch.setattr(precision, "INT8_FROM_IMAGES", 10)
+    monkeypatch.setattr(fidelity, "MOST_AGREEMENT_LOST", 1)
+    monkeypatch.setattr(fidelity, "LEAST_COSINE", 0.97)  # these drawings are much alike
+    monkeypatch.setattr(fidelity, "same_pilot_decisions", lambda *_: pilot)
+    outcomes = iter(trained_model)
+    monkeypatch.setattr("cbmflow.tasks.head.same_decisions", lambda *_: next(outcomes))
+    outcome = undecided.run()
+    entry = frozen(undecided)["backbone"]
+    assert (entry["precision"], entry["on_trial"]) == (chosen, False) and "next_to_try" not in entry
+    with duckdb.connect(undecided.root / ".cbmflow" / "store.duckdb", read_only=True) as connection:
+        rows = connection.execute("SELECT path, probability FROM predictions WHERE version = 2").fetchall()
+    served = undecided("predict", *(undecided.photos / path for path, _ in rows), "--model", outcome["version"])
+    assert [row["probability"] for row in served] == pytest.approx([probability for _, probability in rows], abs=1e-6)
+
+
 def test_what_format_1_stored_is_used_as_it_is(undecided, tmp_path):
     released = "5949896468a03023"
     assert resolve(CLIP, "backbone.model").fingerprint == released
@@ -138,7 +160,7 @@ def test_the_teacher_stops_when_agreement_no_longer_gains(trained, monkeypatch):
     settings = {"backbone__model": "timm:resnet18.a1_in1k", "backbone__precision": "fp32", "filters__agreement": -1}
     outcome = trained.run(**settings, teacher__min_gain=0.3, layer__enough_agreement=1)
     assert outcome["teacher_images"] == 16 < outcome["images"]["train"]
-    if image.reduced_precision():
+    if image.reduced_precisions():
         entry = frozen(trained)["teacher"]
         assert (entry["precision"] != "fp32") == (entry["check"]["agreement_lost"] <= 0.01)
     assert trained.run(teacher__min_gain=0)["teacher_images"] == outcome["images"]["train"]

@@ -132,14 +132,14 @@ def test_requests_that_wait_share_a_batch_and_get_their_own_rows():
         go_on.wait()
         return np.stack(views)
 
-    encoder = SimpleNamespace(embed=embed, runtime=lambda: SimpleNamespace(batch_size=8))
-    with ThreadPoolExecutor(7) as pool:
+    encoder = SimpleNamespace(embed=embed, runtime=lambda: SimpleNamespace(batch_size=8, full_load=4))
+    with ThreadPoolExecutor(8) as pool:
         sent = [pool.submit(batches.embed, encoder, [np.full(1, 0)] * 2)]
         until(lambda: sizes)
-        sent += [pool.submit(batches.embed, encoder, [np.full(1, n)] * 2) for n in range(1, 7)]
-        until(lambda: len(batches._waiting) == 6)
+        sent += [pool.submit(batches.embed, encoder, [np.full(1, n)] * 2) for n in range(1, 8)]
+        until(lambda: len(batches._waiting) == 7)
         go_on.set()
-    assert [request.result().ravel().tolist() for request in sent] == [[n, n] for n in range(7)]
-    assert sizes == [2, 8, 4]
+    assert [request.result().ravel().tolist() for request in sent] == [[n, n] for n in range(8)]
+    assert sizes == [2, 8, 4, 2]
     with pytest.raises(ValueError, match="same shape"):
         batches.embed(encoder, [np.zeros(1), np.zeros(2)])

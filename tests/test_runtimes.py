@@ -12,7 +12,7 @@ from torchvision import transforms
 
 from cbmflow.audit.fidelity import centred_cosine
 from cbmflow.data.sample import SIGNS, draw_scene
-from cbmflow.encoders import cpu, image
+from cbmflow.encoders import cpu, image, rewriting
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.plain import TorchRuntime
 from cbmflow.encoders.spec import EncoderSpec
@@ -91,6 +91,52 @@ def test_bf16_does_not_depend_on_the_batch_and_gives_way_to_fp32(monkeypatch):
     np.testing.assert_array_equal(encoder.embed([encoder.view(SCENES[13])])[0], features[13])
     monkeypatch.setattr(cpu, "has_bf16", lambda: False)
     np.testing.assert_allclose(embed(tiny(precision="bf16")), exact, atol=1e-5)
+
+
+class Tokens(torch.nn.Module):
+    """Like the end of a transformer. `mixing` reads all the tokens after the layers, and not the first alone."""
+
+    def __init__(self, mixing):
+        super().__init__()
+        self.mixing, self.patches, self.norm = mixing, torch.nn.Conv2d(3, 128, 8, 8), torch.nn.LayerNorm(128)
+        self.mlp = torch.nn.Sequential(torch.nn.Linear(128, 256), torch.nn.GELU(), torch.nn.Linear(256, 128))
+        self.mlp[0].weight.data[0] = 0
+
+    def forward(self, pixels):
+        tokens = self.patches(pixels).flatten(2).transpose(1, 2)
+        tokens = tokens + tokens.mean(dim=1, keepdim=True)
+        tokens = tokens + self.mlp(self.norm(tokens))
+        return tokens[:, 0] + tokens.amax(dim=1) if self.mixing else tokens[:, 0]
+
+
+def with_tokens(mixing, **spec):
+    torch.manual_seed(0)
+    return Encoder(replace(SPEC, **spec), (Tokens(mixing), transforms.Compose(STEPS))).to("cpu")
+
+
+@pytest.mark.parametrize(("mixing", "tokens"), [(False, 1), (True, 64)])
+def test_the_last_layers_work_only_on_the_tokens_that_are_read(mixing, tokens, monkeypatch):
+    seen, drop = [], rewriting.drop_unread_tokens
+    monkeypatch.setattr(rewriting, "drop_unread_tokens", lambda model: seen.append(model) or drop(model))
+    encoder = with_tokens(mixing)
+    np.testing.assert_allclose(embed(encoder), reference(encoder), atol=1e-4)
+    assert isinstance(encoder.runtime(), cpu.CpuRuntime)
+    assert {node.shape[1] for node in seen[0].get_ops() if node.get_type_name() == "MatMul"} == {tokens}
+
+
+def test_int8_is_close_does_not_depend_on_the_batch_and_gives_way_to_fp32(monkeypatch):
+    monkeypatch.setattr(cpu, "has_int8", lambda: True)
+    encoder = with_tokens(True, precision="int8")
+    features, exact = embed(encoder), reference(encoder)
+    assert centred_cosine(features, exact) > 0.999 and abs(features - exact).max() > 1e-3
+    np.testing.assert_array_equal(encoder.embed([encoder.view(SCENES[13])])[0], features[13])
+    layers = torch.nn.Conv2d(3, 8, 64), torch.nn.Flatten(), torch.nn.Linear(8, 8)
+    convolutional = Encoder(
+        replace(SPEC, sha256="other", precision="int8"), (torch.nn.Sequential(*layers), transforms.Compose(STEPS))
+    )
+    assert convolutional.to("cpu").runtime().precision == "fp32"
+    monkeypatch.setattr(cpu, "has_int8", lambda: False)
+    np.testing.assert_allclose(embed(with_tokens(True, precision="int8")), exact, atol=1e-4)
 
 
 @pytest.mark.parametrize("precision", ["fp32", "bf16"])

@@ -149,7 +149,7 @@ class BackboneParams(Section):
     view: Literal["auto", "whole", "crop"] = "auto"
     """`whole` squeezes all of an image in; `crop` is its library's way; `auto` is `whole` for a stock CLIP."""
     precision: Literal["auto", "fp32"] = "auto"
-    """`auto` uses 16 bits if they pass the [fidelity check](speed.md#precision); `fp32` never does."""
+    """`auto` uses 8 or 16 bits if they pass the [fidelity check](speed.md#precision); `fp32` never does."""
 
     @property
     def is_stock(self) -> bool:

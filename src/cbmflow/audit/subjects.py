@@ -15,7 +15,7 @@ from PIL import Image
 from scipy.ndimage import distance_transform_edt, gaussian_filter, maximum_filter
 
 from cbmflow import devices, hub
-from cbmflow.encoders.image import reduced_precision
+from cbmflow.encoders.image import reduced_precisions
 from cbmflow.matrices import spans
 
 MODEL = "facebook/dinov2-small"
@@ -49,7 +49,7 @@ def _look(squares: Sequence[np.ndarray]) -> tuple[np.ndarray, np.ndarray]:
     network, patches, attention = _network(), [], []
     for some in spans(len(squares), _BATCH):
         pixels = torch.from_numpy((np.stack(squares[some]) / np.float32(255) - _MEAN) / _DEVIATION)
-        with torch.autocast("cpu", torch.bfloat16, enabled=reduced_precision() == "bf16"):
+        with torch.autocast("cpu", torch.bfloat16, enabled="bf16" in reduced_precisions()):
             seen = network(pixels.permute(0, 3, 1, 2).to(network.device), output_attentions=True)
         patches.append(seen.last_hidden_state[:, 1:].float().cpu().numpy())
         attention.append(seen.attentions[-1][:, :, 0, 1:].float().mean(dim=1).cpu().numpy())

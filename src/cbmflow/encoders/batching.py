@@ -33,8 +33,11 @@ class SharedBatches:
         jobs = [self._waiting.popleft()]
         try:
             encoder, views = jobs[0].encoder, list(jobs[0].views)
+            runtime, arrived = encoder.runtime(), len(views) + sum(len(job.views) for job in self._waiting.copy())
+            # Those beyond a full load wait for the next batch, which more will have joined.
+            room = min(runtime.batch_size, arrived - arrived % runtime.full_load or arrived)
             while self._waiting and self._waiting[0].encoder is encoder:
-                if len(views) + len(self._waiting[0].views) > encoder.runtime().batch_size:
+                if len(views) + len(self._waiting[0].views) > room:
                     break
                 jobs.append(self._waiting.popleft())
                 views += jobs[-1].views

@@ -16,9 +16,15 @@ from cbmflow.logs import log
 from cbmflow.matrices import spans
 
 # Every batch is padded to this size, so that an image's embedding does not depend on its company.
-_BATCH = 8
-_PRECISIONS = {"fp32": "f32", "bf16": "bf16"}
-_LEAST_COSINE = {"fp32": 0.9999, "bf16": 0.9}
+_BATCH = 4
+_RECIPE = 2
+"""Raise this when a network is compiled in another way."""
+_PRECISIONS = {
+    "fp32": {"INFERENCE_PRECISION_HINT": "f32"},
+    "bf16": {"INFERENCE_PRECISION_HINT": "bf16"},
+    "int8": {"INFERENCE_PRECISION_HINT": "f32", "DYNAMIC_QUANTIZATION_GROUP_SIZE": "128"},
+}
+_LEAST_COSINE = {"fp32": 0.9999, "bf16": 0.9, "int8": 0.9}
 
 
 @cache
@@ -32,6 +38,18 @@ def has_bf16() -> bool:
     return "BF16" in _core().get_property("CPU", "OPTIMIZATION_CAPABILITIES")
 
 
+def has_int8() -> bool:
+    """OpenVINO offers int8 on any CPU, but without these instructions it is slower than fp32."""
+    import torch
+
+    return any(torch.cpu.get_capabilities().get(name) for name in ("avx_vnni", "avx512_vnni"))
+
+
+def machine() -> list[Any]:
+    """Machines that share a cache folder differ in this, if they run a network in different ways."""
+    return [_core().get_property("CPU", "FULL_DEVICE_NAME"), has_bf16()]
+
+
 def cache_folder() -> Path:
     return user_cache_path("cbmflow") / "compiled"
 
@@ -42,9 +60,9 @@ class CpuRuntime:
         self.precision, self._batch, self._memory = precision, batch, memory
         # Not an AsyncInferQueue: freeing one holds the GIL, and can wait for ever on a callback that needs it.
         streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self._requests = [compiled.create_infer_request() for _ in range(2 * streams)]
+        self._requests = [compiled.create_infer_request() for _ in range(4 * streams)]
         self._lock = threading.Lock()
-        self.batch_size = batch * len(self._requests)
+        self.batch_size, self.full_load = batch * len(self._requests), batch * streams
 
     def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
         padded = np.stack([*views, *[views[0]] * (-len(views) % self._batch)])
@@ -63,7 +81,7 @@ class CpuRuntime:
 
 def _settings(precision: str, batch: int) -> dict[str, Any]:
     return {
-        "INFERENCE_PRECISION_HINT": _PRECISIONS[precision],
+        **_PRECISIONS[precision],
         "PERFORMANCE_HINT": "THROUGHPUT" if batch > 1 else "LATENCY",
         "ENABLE_CPU_PINNING": False,
     }
@@ -72,8 +90,7 @@ def _settings(precision: str, batch: int) -> dict[str, Any]:
 def _path(key: str, precision: str, batch: int) -> Path:
     import openvino
 
-    machine = [_core().get_property("CPU", name) for name in ("FULL_DEVICE_NAME", "OPTIMIZATION_CAPABILITIES")]
-    made_with = files.digest(openvino.__version__, machine, _settings(precision, batch), batch)
+    made_with = files.digest(_RECIPE, openvino.__version__, machine(), _settings(precision, batch), batch)
     return cache_folder() / f"{key}-{made_with[:12]}.blob"
 
 
@@ -97,6 +114,8 @@ def compile_network(network: Any, view: np.ndarray, precision: str, key: str, ba
     import openvino
     import torch
 
+    from cbmflow.encoders import rewriting
+
     trial = torch.from_numpy(np.stack([view, 255 - view.transpose(1, 0, 2).reshape(view.shape)]))
     with torch.no_grad():
         expected = network(trial)
@@ -114,7 +133,10 @@ def compile_network(network: Any, view: np.ndarray, precision: str, key: str, ba
             example = trial.flip(1).repeat(batch, 1, 1, 1)[:batch]  # not the trial, which a trace could memorise
             traced = torch.jit.trace(network, example, check_trace=False)
             model = openvino.convert_model(traced, example_input=example, input=[list(example.shape)])
+        rewriting.drop_unread_tokens(model)
         for each in dict.fromkeys(["fp32", precision]):  # rounding would hide a faulty conversion
+            if each == "int8":
+                rewriting.round_to_int8(model)
             compiled = _core().compile_model(model, "CPU", _settings(each, batch))
             runtime = checked(CpuRuntime(compiled, each, batch))
     except Exception as error:  # tracing runs the network's own code, which may raise anything

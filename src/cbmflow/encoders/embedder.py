@@ -26,6 +26,8 @@ _in_flight = PixelBudget(limits.PIXELS_IN_FLIGHT)
 class Runtime(Protocol):
     precision: str
     batch_size: int
+    full_load: int
+    """A multiple of this many views leaves no core idle, and needs no padding."""
 
     def __call__(self, views: Sequence[np.ndarray], /) -> np.ndarray: ...
 

@@ -22,10 +22,12 @@ _LONE_CALLS = 2
 """A program that has asked about a few images this often will go on, and repay the seconds of compiling."""
 
 
-def reduced_precision(device: str | None = None) -> str | None:
-    """The precision below fp32 that `device`, or else this machine's best one, runs quickly."""
+def reduced_precisions(device: str | None = None) -> list[str]:
+    """The precisions below fp32 that `device`, or else this machine's best one, runs quickly. The quickest is first."""
     device = device or devices.best_device()
-    return "fp16" if device == "cuda" else "bf16" if device == "cpu" and cpu.has_bf16() else None
+    if device == "cpu":
+        return [name for name, is_there in (("int8", cpu.has_int8()), ("bf16", cpu.has_bf16())) if is_there]
+    return ["fp16"] if device == "cuda" else []
 
 
 class _Standardise(torch.nn.Module):
@@ -91,7 +93,7 @@ class Encoder(torch.nn.Module, Embedder):
 
     def _fastest(self) -> cpu.CpuRuntime | TorchRuntime:
         network, precision = torch.nn.Sequential(self.standardise, self.network).eval(), self.spec.precision
-        if precision != "fp32" and precision != reduced_precision(self.device.type):
+        if precision not in reduced_precisions(self.device.type):
             precision = "fp32"
         for trial in dict.fromkeys([precision, "fp32"]) if self.device.type == "cpu" else ():
             if runtime := cpu.compile_network(network, self._trial, trial, self.spec.plain.fingerprint):
@@ -141,8 +143,8 @@ class Encoder(torch.nn.Module, Embedder):
 
     def leave_note(self) -> None:
         """So that later processes can do without PyTorch. Only for an encoder with the spec's own weights."""
-        if not self.spec.is_packed and isinstance(self.runtime(), cpu.CpuRuntime):
-            compiled.leave_note(self.spec, self._crop, preprocessing.resizes_among(self._geometry))
+        if not self.spec.is_packed and isinstance(runtime := self.runtime(), cpu.CpuRuntime):
+            compiled.leave_note(self.spec, runtime.precision, self._crop, preprocessing.resizes_among(self._geometry))
 
 
 _encoders: dict[str, Embedder] = {}
@@ -173,7 +175,7 @@ def computes_as_named(spec: EncoderSpec) -> bool:
     """Whether this machine runs the encoder at its spec's precision. Only trying tells that the network converts."""
     if spec.precision == "fp32":
         return True
-    return spec.precision == reduced_precision() and shared_encoder(spec).runtime().precision == spec.precision
+    return spec.precision in reduced_precisions() and shared_encoder(spec).runtime().precision == spec.precision
 
 
 def exact_encoder(spec: EncoderSpec) -> Embedder:

@@ -25,6 +25,8 @@ def _is_out_of_memory(error: RuntimeError) -> bool:
 class TorchRuntime:
     """`network` takes a batch of byte images."""
 
+    full_load = 1
+
     def __init__(self, network: torch.nn.Module, device: torch.device, half: bool) -> None:
         self._network = network
         self._compiled: Callable[[torch.Tensor], torch.Tensor] | None = None

@@ -51,7 +51,7 @@ class EncoderSpec:
     preprocess: dict[str, Any]
     layer: str = "pooled"
     precision: str = "fp32"
-    """fp32; bf16, which is OpenVINO's on a CPU; or fp16, which is PyTorch's on CUDA."""
+    """fp32; int8 or bf16, which are OpenVINO's on a CPU; or fp16, which is PyTorch's on CUDA."""
     jpeg_headroom: float = 0.0
     """A JPEG may be decoded at a fraction of its size that leaves this many times the network's. 0: never."""
     tokenizer: Annotated[str, Field(exclude_if=lambda pin: not pin)] = ""

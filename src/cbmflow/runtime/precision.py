@@ -7,7 +7,7 @@ import numpy as np
 
 from cbmflow.audit import fidelity
 from cbmflow.data.dataset import Dataset
-from cbmflow.encoders.image import computes_as_named, reduced_precision
+from cbmflow.encoders.image import computes_as_named, reduced_precisions
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.logs import log
 from cbmflow.method.layer import HELD_OUT_ROWS
@@ -22,6 +22,10 @@ LEAST_IMAGES = 100
 _COMPARED = 96
 _TEACHER_COMPARED = 192
 _PILOT = 1000
+_INT8_PILOT, _INT8_SAME_DECISIONS = 250, 0.997
+"""int8 often fails, so its trial is short. It must pass with room to spare, as failing later costs a whole pass."""
+INT8_FROM_IMAGES = 2000
+"""With fewer, what it gains on bf16 does not repay the trial."""
 
 Trial = Callable[[EncoderSpec, EncoderSpec], tuple[bool, dict[str, float]]]
 
@@ -54,9 +58,12 @@ class Precisions:
                 or figures.get("agreement_lost", 0) > fidelity.MOST_AGREEMENT_LOST
             ):
                 return False, figures
-            labels = np.unique([item.label for item in pilot], return_inverse=True)[1]
-            same = fidelity.same_pilot_decisions(self._features(reduced, hashes), labels, true - rough)
-            return same >= fidelity.LEAST_SAME_DECISIONS, figures | {"same_pilot_decisions": same}
+            count, least = _PILOT, fidelity.LEAST_SAME_DECISIONS
+            if reduced.precision == "int8":
+                count, least = _INT8_PILOT, _INT8_SAME_DECISIONS
+            labels = np.unique([item.label for item in pilot[:count]], return_inverse=True)[1]
+            same = fidelity.same_pilot_decisions(self._features(reduced, hashes[:count]), labels, true - rough)
+            return same >= least, figures | {"same_pilot_decisions": same}
 
         spec, choice = self._settle("backbone", spec, setting, check, hashes[:_COMPARED])
         spec = self._within_reach("backbone", spec, [*(item.sha256 for item in self.dataset.images), *corrected])
@@ -67,7 +74,7 @@ class Precisions:
         return spec, compared
 
     def confirm(self, backbone: EncoderSpec, same_decisions: float) -> bool:
-        """Judge a reduced precision by the first model trained at it. False means that it has given way to fp32."""
+        """Judge a reduced precision by the first model trained at it. False means that it has given way."""
         key, workspace = self._key("backbone", backbone), self.run.workspace
         choice = workspace.encoders().get(key)
         if not choice or not choice.on_trial:
@@ -76,16 +83,23 @@ class Precisions:
         change = {"on_trial": False, "check": choice.check | {"same_decisions": round(same_decisions, 4)}}
         if not passed:
             log.info(
-                "%s changes %.1f%% of decisions, so training again in fp32",
+                "%s changes %.1f%% of decisions, so training again more precisely",
                 backbone.precision,
                 100 - 100 * same_decisions,
             )
-            change |= {"precision": "fp32", "compared": []}
+            slower = [each for each in reduced_precisions()[1:] if each != backbone.precision]
+            change |= {"precision": "fp32", "compared": [], "next_to_try": slower}
         workspace.freeze(key, choice.model_copy(update=change))
         return passed
 
     def _can_tell(self) -> bool:
         return min(self.dataset.counts()[split] for split in ("train", "val")) >= LEAST_IMAGES
+
+    def _worth_trying(self) -> list[str]:
+        precisions = reduced_precisions()
+        if "bf16" in precisions and len(self.dataset.images) < INT8_FROM_IMAGES:
+            return ["bf16"]
+        return precisions
 
     def _key(self, role: str, spec: EncoderSpec) -> str:
         # A check on the built-in sample says nothing about the user's images.
@@ -105,7 +119,7 @@ class Precisions:
 
         spec = self._settle("teacher", spec, setting, check, [])[0]
         needed = _teacher_sample(self.dataset)
-        if spec.precision not in ("fp32", reduced_precision()):  # training may go on to any of its images
+        if spec.precision not in ("fp32", *reduced_precisions()):  # training may go on to any of its images
             needed += [item.sha256 for item in self.dataset.split("train")]
         return self._within_reach("teacher", spec, needed)
 
@@ -141,7 +155,7 @@ class Precisions:
         """Whether this machine and every worker have the spec's precision."""
         cluster = self.run.cluster
         return computes_as_named(spec) and (
-            not cluster or set(cluster.ask_workers(reduced_precision)) <= {spec.precision}
+            not cluster or all(spec.precision in theirs for theirs in cluster.ask_workers(reduced_precisions))
         )
 
     def _can_embed(self, spec: EncoderSpec, hashes: Sequence[str]) -> bool:
@@ -157,6 +171,13 @@ class Precisions:
     def _settle(
         self, role: str, spec: EncoderSpec, setting: str, check: Trial, compared: list[str]
     ) -> tuple[EncoderSpec, EncoderChoice]:
+        def first_to_pass(choice: EncoderChoice, precisions: list[str]) -> EncoderChoice:
+            for precision in precisions:
+                reduced = replace(spec, jpeg_headroom=JPEG_HEADROOM, precision=precision)
+                if choice.precision == "fp32" and self._computes(reduced):
+                    choice = _tried(role, reduced, check, compared)
+            return choice
+
         key, workspace = self._key(role, spec), self.run.workspace
         choice = workspace.encoders().get(key)
         if choice is None:
@@ -165,10 +186,11 @@ class Precisions:
                 choice = EncoderChoice(model=spec.name)  # keep what is embedded already
             elif setting == "fp32":
                 return replace(spec, jpeg_headroom=JPEG_HEADROOM), choice
-            elif self._can_tell() and (precision := reduced_precision()):
-                reduced = replace(spec, jpeg_headroom=JPEG_HEADROOM, precision=precision)
-                if self._computes(reduced):
-                    choice = _tried(role, reduced, check, compared)
+            elif self._can_tell():
+                choice = first_to_pass(choice, self._worth_trying())
+            workspace.freeze(key, choice)
+        elif choice.next_to_try and setting != "fp32":
+            choice = first_to_pass(choice.model_copy(update={"next_to_try": []}), choice.next_to_try)
             workspace.freeze(key, choice)
         precision = "fp32" if setting == "fp32" else choice.precision
         return replace(spec, precision=precision, jpeg_headroom=choice.jpeg_headroom), choice

@@ -6,11 +6,12 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
+from operator import not_
 from pathlib import Path
 from typing import Any, Literal
 
 from filelock import FileLock, Timeout
-from pydantic import BaseModel
+from pydantic import BaseModel, Field
 
 from cbmflow import files
 from cbmflow.data.addresses import is_url
@@ -58,7 +59,7 @@ class EncoderChoice(BaseModel):
     """How this workspace runs one encoder, for good: a change would have every image embedded again."""
 
     model: str
-    precision: Literal["fp32", "bf16", "fp16"] = "fp32"
+    precision: Literal["fp32", "bf16", "fp16", "int8"] = "fp32"
     jpeg_headroom: float = 0.0
     check: dict[str, float] = {}
     """What the fidelity check measured."""
@@ -66,6 +67,8 @@ class EncoderChoice(BaseModel):
     """The images that it embedded at both precisions."""
     on_trial: bool = False
     """Whether the first model trained at this precision has yet to be checked."""
+    next_to_try: list[str] = Field(default=[], exclude_if=not_)
+    """The precisions that are left to check, just after such a model has failed."""
 
 
 @dataclass(frozen=True)
