@@ -7,6 +7,8 @@ import torch
 
 from cbmflow.logs import log
 
+HAS_ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
+
 
 @functools.cache
 def has_cuda() -> bool:

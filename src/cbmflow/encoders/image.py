@@ -14,6 +14,7 @@ from cbmflow.encoders import compiled, cpu, preprocessing
 from cbmflow.encoders.embedder import FEW, Embedder
 from cbmflow.encoders.plain import TorchRuntime, exact_convolutions
 from cbmflow.encoders.spec import CLASSIFIER, FROM_HUB, EncoderSpec, text_config
+from cbmflow.encoders.torch_modes import QuickLinearLayers, WithoutRandomWeights
 from cbmflow.errors import CbmflowError
 from cbmflow.logs import log
 
@@ -168,7 +169,8 @@ def embed_a_few(spec: EncoderSpec, sources: Sequence[ImageSource]) -> np.ndarray
     """In plain PyTorch, as compiling would take longer than they do."""
     with _loading:
         encoder = Encoder(spec.plain, _shared_parts(spec))
-    return encoder(encoder.normalise([encoder.view(source) for source in sources])).cpu().numpy()
+    with QuickLinearLayers():
+        return encoder(encoder.normalise([encoder.view(source) for source in sources])).cpu().numpy()
 
 
 def computes_as_named(spec: EncoderSpec) -> bool:
@@ -209,10 +211,11 @@ def load_clip(spec: EncoderSpec) -> tuple[Any, Any]:
             "hf_model_name": str(hub.weights_file(tower, ["config.json"]).parent),
             "hf_model_pretrained": False,
         }
-    if spec.architecture == FROM_HUB:
-        clip = open_clip.create_model(f"local-dir:{weights.parent}", **options)
-    else:
-        clip = open_clip.create_model(spec.architecture, str(weights), **options)
+    with WithoutRandomWeights():
+        if spec.architecture == FROM_HUB:
+            clip = open_clip.create_model(f"local-dir:{weights.parent}", **options)
+        else:
+            clip = open_clip.create_model(spec.architecture, str(weights), **options)
     return clip.eval(), image_transform_v2(PreprocessCfg(**clip.visual.preprocess_cfg), is_train=False)
 
 

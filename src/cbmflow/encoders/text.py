@@ -9,6 +9,7 @@ import torch
 from cbmflow import devices, hub
 from cbmflow.encoders.image import load_clip
 from cbmflow.encoders.spec import EncoderSpec, pin_tokenizer, text_config
+from cbmflow.encoders.torch_modes import QuickLinearLayers
 
 SENTENCE_MODEL = "sentence-transformers/all-mpnet-base-v2"
 _BATCH = 32
@@ -46,7 +47,8 @@ def clip_embeddings(spec: EncoderSpec, texts: Sequence[str]) -> np.ndarray:
         clip.positional_embedding = torch.nn.Parameter(clip.positional_embedding[:length])
         clip.attn_mask = clip.attn_mask[:length, :length]
     clip, tokens = clip.to(devices.best_device()), tokens.to(devices.best_device())
-    return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
+    with QuickLinearLayers():
+        return unit(torch.cat([clip.encode_text(batch).cpu() for batch in tokens.split(_BATCH)]).numpy())
 
 
 def similarity(reader: EncoderSpec, phrases: list[str]) -> np.ndarray:
@@ -73,7 +75,8 @@ def sentence_embeddings(texts: Sequence[str]) -> np.ndarray:
     for start in range(0, len(texts), _BATCH):
         batch = tokenizer(list(texts[start : start + _BATCH]), padding=True, truncation=True, return_tensors="pt")
         batch = batch.to(network.device)
-        sums.append((network(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1).cpu())
+        with QuickLinearLayers():
+            sums.append((network(**batch).last_hidden_state * batch["attention_mask"][..., None]).sum(1).cpu())
     return unit(torch.cat(sums).numpy())
 
 

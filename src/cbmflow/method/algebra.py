@@ -5,10 +5,8 @@ from typing import Any
 import numpy as np
 import torch
 
-from cbmflow.devices import has_cuda
+from cbmflow.devices import HAS_ONE_DNN, has_cuda
 from cbmflow.matrices import Matrix, spans
-
-_ONE_DNN = torch.backends.mkldnn.is_available() and torch.backends.cpu.get_cpu_capability().startswith("AVX")
 
 
 def choose_device(name: str | None) -> torch.device:
@@ -23,7 +21,7 @@ def read(matrix: Matrix, rows: Any, device: torch.device, dtype: torch.dtype = t
 
 def product(a: torch.Tensor, b: torch.Tensor) -> torch.Tensor:
     """``a @ b``, through oneDNN where that applies: on AMD processors PyTorch's default, MKL, has half its speed."""
-    if _ONE_DNN and a.is_cpu and a.dtype == torch.float32:
+    if HAS_ONE_DNN and a.is_cpu and a.dtype == torch.float32:
         weight = b.T if b.is_contiguous() else b.T.contiguous()
         return torch.ops.mkldnn._linear_pointwise(a, weight, None, "none", [], "")
     return a @ b
