@@ -1,6 +1,7 @@
 """SparseHead beside R's glmnet and 100 epochs of glm-saga, on the first 10,000 CIFAR-100 rows at lambda 0.0007.
 
-glmnet is Debian's r-cran-glmnet. It follows a short path to that lambda, as its manual advises.
+glmnet is Debian's r-cran-glmnet. It follows a path of 30 lambdas, as its manual advises. With 10, it diverges.
+Its tolerance is loosened from 1e-7, which takes several times as long.
 
 python benchmarks/solver.py DATA [--no-saga]
 """
@@ -26,8 +27,10 @@ suppressMessages(library(glmnet))
 given <- as.numeric(commandArgs(trailingOnly = TRUE))
 y <- factor(readBin("y", "integer", given[1]))
 z <- matrix(readBin("z", "double", file.size("z") / 8), given[1], byrow = TRUE)
-path <- exp(seq(log(0.05), log(given[2]), length.out = 10))
-took <- system.time(fit <- glmnet(z, y, "multinomial", alpha = given[3], lambda = path, standardize = FALSE))
+widest <- max(abs(crossprod(z, scale(model.matrix(~ y - 1), scale = FALSE)))) / given[1] / given[3]
+path <- exp(seq(log(widest), log(given[2]), length.out = 30))
+took <- system.time(fit <- glmnet(z, y, "multinomial", alpha = given[3], lambda = path, standardize = FALSE,
+                                  thresh = 1e-5))
 stopifnot(length(fit$lambda) == length(path))
 writeBin(unlist(lapply(coef(fit), function(weights) as.vector(weights[, length(path)])), use.names = FALSE), "theta")
 cat(took[["elapsed"]])

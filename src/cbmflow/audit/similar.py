@@ -66,8 +66,9 @@ class SimilarRows:
 
     @cached_property
     def _index(self) -> Index:
-        shape = {"connectivity": 12, "expansion_add": 48, "expansion_search": 64}
-        return Index(ndim=self._axes.shape[1], metric="cos", dtype="i8", **shape)
+        return Index(
+            ndim=self._axes.shape[1], metric="cos", dtype="i8", connectivity=12, expansion_add=48, expansion_search=64
+        )
 
     def _by_index(self, queries: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:
         new = np.arange(len(self._index), len(self))

@@ -1,6 +1,6 @@
 """What was done to the files between two data versions."""
 
-from collections import defaultdict, deque
+from collections import defaultdict
 from collections.abc import Iterator
 from dataclasses import dataclass
 from operator import attrgetter
@@ -27,13 +27,13 @@ class Update:
 def updates(old: Dataset, new: Dataset) -> Iterator[Update]:
     gone, come = old.images, new.images
     for fields, kind in _MATCHES:
-        key, waiting, unmatched = attrgetter(*fields), defaultdict[object, deque[Item]](deque), []
+        key, waiting, unmatched = attrgetter(*fields), defaultdict[object, list[Item]](list), []
         for item in gone:
             waiting[key(item)].append(item)
         for item in come:
             if not (earlier := waiting.get(key(item))):
                 unmatched.append(item)
-            elif (match := earlier.popleft()) and kind:
+            elif (match := earlier.pop(0)) and kind:
                 yield Update(kind, match, item)
         gone, come = [item for left in waiting.values() for item in left], unmatched
     yield from (Update("added", None, item) for item in come)

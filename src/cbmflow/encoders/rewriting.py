@@ -15,6 +15,10 @@ def _constant(node: Any, number: int) -> np.ndarray | None:
     return source.data if source.get_type_name() == "Constant" else None
 
 
+def _values(node: Any, number: int) -> list[int]:
+    return [] if (values := _constant(node, number)) is None else values.ravel().tolist()
+
+
 def _linear_weights(node: Any) -> np.ndarray | None:
     """(outputs, inputs), if the node is a linear layer."""
     if node.get_type_name() != "MatMul" or node.get_transpose_a() or not node.get_transpose_b():
@@ -41,7 +45,7 @@ def round_to_int8(model: Any) -> None:
 
 def _treats_tokens_apart(node: Any) -> bool:
     if node.get_type_name() == "MVN":
-        return np.ravel(_constant(node, 1)).tolist() in ([-1], [2])
+        return _values(node, 1) in ([-1], [2])
     return node.get_type_name() in _ELEMENTWISE or _linear_weights(node) is not None
 
 
@@ -53,7 +57,7 @@ def _has_tokens(output: Any) -> bool:
 def _takes_the_first_token(node: Any) -> bool:
     if node.get_type_name() != "Gather" or not _has_tokens(node.input_value(0)):
         return False
-    return [np.ravel(_constant(node, number)).tolist() for number in (1, 2)] == [[0], [1]]
+    return _values(node, 1) == [0] and _values(node, 2) == [1]
 
 
 def drop_unread_tokens(model: Any) -> None:
