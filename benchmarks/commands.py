@@ -1,22 +1,26 @@
-"""Time the commands and the Python calls, each as a whole process, on the flower photos with ViT-B/32.
+"""Time the commands, each as a whole process, and the Python calls, on a small and a large input with ViT-B/32.
 
-The unit is a plain script that loads that model with open_clip and embeds one image. Download the models first, by
-any run.
+The unit is a plain script that loads that model with open_clip and embeds one image. The small input is 200 bird
+photos, and the large one 2,250 flowers. Download the models first, by any run.
 
 python benchmarks/commands.py DATA [--keep FOLDER] [--first]
 """
 
 import argparse
+import csv
+import shutil
 import statistics
 import subprocess
 import sys
 import tarfile
 import tempfile
+from collections import defaultdict
 from pathlib import Path
 
 from common import data, timed
 from faults import CONCEPTS
 
+import cbmflow
 from cbmflow.params import CLIP
 
 UNIT = """
@@ -27,56 +31,101 @@ with torch.inference_mode():
     model.eval().encode_image(preprocess(Image.open(sys.argv[1]))[None])
 """
 REPEATS = 3
+CHAMPION = "models:/cbmflow@champion"
+SMALL_CLASSES, SMALL_IMAGES = 5, 40
 
 
-def seconds(home: Path, *arguments: object, repeats: int = REPEATS) -> float:
+def seconds(home: Path, *arguments: object, repeats: int = 1) -> float:
     command = [sys.executable, *map(str, arguments)]
     runs = (timed(subprocess.run, command, cwd=home, check=True, capture_output=True)[0] for _ in range(repeats))
     return statistics.median(runs)
 
 
-def measure(home: Path, first: bool) -> None:
-    if not (photos := home / "flowers").exists():
-        with tarfile.open(data("flowers.tar")) as archive:
+def seconds_until_ready(home: Path, *words: object) -> float:
+    """Of a command that runs until it is stopped."""
+    command = [sys.executable, "-m", "cbmflow", *map(str, words), "--json"]
+    with subprocess.Popen(command, cwd=home, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL) as process:
+        taken, line = timed(process.stdout.readline)
+        process.terminate()
+    if line != b"{\n":
+        raise RuntimeError(f"{words[0]} did not start")
+    return taken
+
+
+def unpack(home: Path) -> dict[str, tuple[Path, Path]]:
+    """Each input's photos and concept file."""
+    for name in ("flowers.tar", "birds.tar.gz"):
+        with tarfile.open(data(name)) as archive:
             archive.extractall(home, filter="data")
-    photo, workspace = min(photos.rglob("*.jpg")), home / "quick-workspace"
-    (concepts := home / "flowers.txt").write_text(CONCEPTS.replace(",", "\n"))
-    print(f"the unit: {(unit := seconds(home, '-c', UNIT, photo)):.1f} s")
+    (home / "flowers.txt").write_text(CONCEPTS.replace(",", "\n"))
+    by_class = defaultdict(list)
+    with (home / "birds" / "labels.csv").open() as file:
+        for row in csv.DictReader(file):
+            by_class[row["label"]].append(home / "birds" / row["path"])
+    for label in sorted(by_class)[:SMALL_CLASSES]:
+        (folder := home / "few-birds" / label).mkdir(parents=True, exist_ok=True)
+        for photo in by_class[label][:SMALL_IMAGES]:
+            shutil.copy(photo, folder)
+    return {
+        "small": (home / "few-birds", home / "birds" / "concepts.txt"),
+        "large": (home / "flowers", home / "flowers.txt"),
+    }
+
+
+def measure(workspace: Path, photos: Path, concepts: Path, unit: float) -> None:
+    photo = min(photos.rglob("*.jpg"))
+    workspace.mkdir()
 
     def show(name: str, taken: float) -> None:
-        print(f"{name:34} {taken:6.2f} s  {taken / unit:5.2f}", flush=True)
+        print(f"  {name:34} {taken:7.3f} s  {taken / unit:5.2f}", flush=True)
 
-    def command(name: str, *words: object, repeats: int = REPEATS, where: Path = workspace) -> None:
-        show(name, seconds(home, "-m", "cbmflow", *words, "-w", where, repeats=repeats))
+    def command(name: str, *words: object, repeats: int = 1) -> None:
+        show(name, seconds(workspace, "-m", "cbmflow", *words, repeats=repeats))
 
-    def call(name: str, code: str) -> None:
-        show(name, seconds(workspace, "-c", f"import cbmflow; photo = {str(photo)!r}; {code}", repeats=1))
+    def script(name: str, code: str) -> None:
+        show(name, seconds(workspace, "-c", f"import cbmflow; {code}"))
 
-    if first:
-        command("run, the first, on defaults", "run", photos, repeats=1, where=home / "default-workspace")
-    settings = f"backbone.model={CLIP}", f"teacher.model={CLIP}", f"concepts.file={concepts}", "head.nec=auto"
-    command("run, with a concept file", "run", photos, *(f"--set={each}" for each in settings), repeats=1)
-    command("run, with a new head.nec", "run", "--set=head.nec=4", repeats=1)
-    command("run, with nothing new", "run")
-    call("cbmflow.run, with nothing new", "cbmflow.run()")
-    command("predict, one image", "predict", photo)
-    command("predict, 450 images", "predict", photo.parent, repeats=1)
-    call("cbmflow.load, and one image", "cbmflow.load('models:/cbmflow@champion').predict(photo)")
-    command("explain", "explain", photo)
-    for words in (["history"], ["concepts"], ["inspect", photos], ["diff", 1, 2], ["gc"]):
-        command(words[0], *words, repeats=1)
-    command("edit --dry-run", "edit", "--pin", "a dark centre", "--dry-run", repeats=1)
-    command("audit", "audit", repeats=1)
+    command("inspect", "inspect", photos)
+    settings = f"backbone.model={CLIP}", f"teacher.model={CLIP}", f"concepts.file={concepts}"
+    command("init", "init", photos, *(f"--set={each}" for each in settings))
+    command("run, the first", "run")
+    command("run, with a new head.nec", "run", "--set=head.nec=4")
+    command("run, with nothing new", "run", repeats=REPEATS)
+    script("cbmflow.run, with nothing new", "cbmflow.run()")
+    command("predict, one image", "predict", photo, repeats=REPEATS)
+    command("predict, one class", "predict", photo.parent)
+    command("explain", "explain", photo, repeats=REPEATS)
+    command("history", "history", repeats=REPEATS)
+    for words in (["concepts"], ["diff", 1, 2], ["promote", 2], ["gc"], ["audit"], ["export", "exported"]):
+        command(words[0], *words)
+    script("cbmflow.audit_model, again", "cbmflow.audit_model()")
+    script("cbmflow.load, and one image", f"cbmflow.load({CHAMPION!r}).predict({str(photo)!r})")
+    for words in (["serve"], ["review", "--no-browser"]):
+        show(f"{words[0]}, until it is ready", seconds_until_ready(workspace, *words, "--port=0"))
+
+    model = cbmflow.load(CHAMPION, workspace)
+    for name in ("predict", "decide", "activations", "explain", "flips"):
+        times = [timed(getattr(model, name), photo)[0] for _ in range(9)]
+        show(f"model.{name}, one image", statistics.median(times))
+    command("edit", "edit", "--ban", model.concepts[0])
 
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data")
-    parser.add_argument("--keep", type=Path, help="keep the data and the workspaces here")
+    parser.add_argument("--keep", type=Path, help="keep the data and the workspaces in this new folder")
     parser.add_argument("--first", action="store_true", help="time a first run on defaults too")
     options = parser.parse_args()
     with tempfile.TemporaryDirectory() as scratch:
-        measure(options.keep or Path(scratch), options.first)
+        inputs = unpack(home := (options.keep or Path(scratch)).resolve())
+        unit = seconds(home, "-c", UNIT, min(inputs["large"][0].rglob("*.jpg")), repeats=REPEATS)
+        print(f"the unit: {unit:.1f} s")
+        for size, (photos, concepts) in inputs.items():
+            print(size)
+            measure(home / f"{size}-workspace", photos, concepts, unit)
+        if options.first:
+            taken = seconds(home, "-m", "cbmflow", "run", inputs["large"][0], "-w", "default-workspace")
+            print(f"a first run on defaults: {taken:.0f} s  {taken / unit:.0f}")
 
 
 if __name__ == "__main__":

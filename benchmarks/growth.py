@@ -68,21 +68,21 @@ def add_images(photos: Path, numbers: range) -> None:
         list(pool.map(partial(draw, photos), [numbers[some] for some in spans(len(numbers), 1000)]))
 
 
-def run(photos: Path, workspace: Path, concepts: Path) -> tuple[dict[str, float], float]:
-    """In a process of its own. The seconds of each step, and the peak memory in GB."""
+def run(photos: Path, workspace: Path, concepts: Path) -> tuple[dict[str, float], int, float]:
+    """In a process of its own. The seconds of each step, the images embedded, and the peak memory in GB."""
     image.Encoder, image._shared_parts, image.compiled.open_compiled = StandIn, lambda _: None, lambda _: None
     settings = {
         **{"backbone.model": CLIP, "teacher.model": CLIP, "teacher.second": "none", "backbone.precision": "fp32"},
         **{"concepts.file": concepts, "concepts.domain": "things", "filters.presence": -1, "audit.outlined": 0},
     }
     result = cbmflow.run(photos, workspace, settings)
-    return result.computed, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
+    return result.computed, result.embedded, resource.getrusage(resource.RUSAGE_SELF).ru_maxrss / 2**20
 
 
 def measure(title: str, *arguments: Path) -> dict[str, float]:
     with ProcessPoolExecutor(1, multiprocessing.get_context("spawn")) as pool:
-        seconds, (steps, peak) = timed(pool.submit(run, *arguments).result)
-    print(f"{title}: {seconds:.0f} s, {peak:.2f} GB\n  {json.dumps(steps)}", flush=True)
+        seconds, (steps, embedded, peak) = timed(pool.submit(run, *arguments).result)
+    print(f"{title}: {seconds:.0f} s, {peak:.2f} GB, {embedded} embedded\n  {json.dumps(steps)}", flush=True)
     return steps | {"all": seconds}
 
 

@@ -80,6 +80,7 @@ def test_a_few_new_embeddings_are_read_where_they_wait_and_go_in_with_the_next_c
         assert np.array_equal(database.embeddings("one", [hashes[row] for row in rows]), vectors[rows])
         assert database.missing("one", ["new", "3002", "5", "new"]) == ["new"]
         assert database.has_any("other") and not database.has_any("third")
+        assert database.unneeded(hashes[:3001], None) == (2, 512) and database.unneeded(hashes, ["one"]) == (1, 32)
         with pytest.raises(CbmflowError, match="removed"):
             database.embeddings("other", ["7", "8"])
         database.forget_once("a change", lambda _: False)

@@ -13,9 +13,11 @@ from torchvision import transforms
 from cbmflow.audit.fidelity import centred_cosine
 from cbmflow.data.sample import SIGNS, draw_scene
 from cbmflow.encoders import cpu, image, rewriting
+from cbmflow.encoders.compiled import open_compiled
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.plain import TorchRuntime
 from cbmflow.encoders.spec import EncoderSpec
+from cbmflow.encoders.torch_modes import WithoutRandomWeights
 from cbmflow.errors import CbmflowError
 
 SPEC = EncoderSpec("tiny", "timm", "tiny", "", "", "", "", {})
@@ -145,6 +147,19 @@ def test_one_image_after_another_gets_the_same_bits_as_in_a_batch(precision):
     together = embed(encoder)
     np.testing.assert_array_equal([next(encoder.embed_all([scene]))[0] for scene in SCENES], together)
     assert len(list(cpu.cache_folder().iterdir())) == 2
+
+
+def test_a_fall_back_to_fp32_is_not_remembered(monkeypatch):
+    monkeypatch.setattr(cpu, "has_int8", lambda: False)
+    (encoder := tiny(precision="int8")).leave_note()
+    tiny().leave_note()
+    assert open_compiled(encoder.spec) is None and open_compiled(SPEC)
+
+
+def test_a_network_is_built_without_random_weights_but_may_still_draw_until_it_is_content():
+    with WithoutRandomWeights():
+        layer, drawn = torch.nn.Linear(64, 64), torch.nn.init.trunc_normal_(torch.empty(256, 128), mean=5, a=4, b=6)
+    assert not layer.weight.any() and drawn.min() >= 4
 
 
 def test_frames_of_one_open_image_are_each_embedded():

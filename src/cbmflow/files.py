@@ -102,7 +102,10 @@ def names_in(root: Path) -> list[str]:
 
 def tree_stamp(root: Path) -> str:
     """Changes when a file is added, removed or written to."""
-    return digest_of_many((name, stamp(f"{root}/{name}")) for name in names_in(root))
+    total = hashlib.sha256()
+    for name in names_in(root):
+        total.update(os.fsencode(f"{name}\0{stamp(f'{root}/{name}')}\0"))
+    return total.hexdigest()
 
 
 def remove(path: Path) -> None:

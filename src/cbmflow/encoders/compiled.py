@@ -18,7 +18,7 @@ from cbmflow.encoders import cpu, geometry
 from cbmflow.encoders.embedder import Embedder
 from cbmflow.encoders.spec import EncoderSpec
 
-FORMAT = 2
+FORMAT = 1
 _LIBRARIES = ("torch", "torchvision", "open_clip_torch", "timm")
 
 
@@ -43,29 +43,23 @@ def _note(spec: EncoderSpec) -> Path:
     return cpu.cache_folder().with_name("encoders") / f"{key[:24]}.json"
 
 
-def leave_note(
-    spec: EncoderSpec, precision: str, crop: Callable[[Image.Image], np.ndarray], resizes: Sequence[Any]
-) -> None:
-    """Once the spec's own weights are compiled and checked, in the `precision` that this machine has for it.
-
-    `resizes` are the sizes that `crop` may resize to.
-    """
+def leave_note(spec: EncoderSpec, crop: Callable[[Image.Image], np.ndarray], resizes: Sequence[Any]) -> None:
+    """Once the spec's own weights are compiled and checked at its precision. `crop` may resize to any of `resizes`."""
     wanted = list(map(crop, geometry.trial_images()))
     for size, interpolation, offset in product(resizes, geometry.INTERPOLATIONS, geometry.OFFSETS):
         view = {"resize": size, "crop": wanted[0].shape[:2], "interpolation": interpolation, "offset": offset}
         made = (geometry.fitted(view, image) for image in geometry.trial_images())
         if all(map(np.array_equal, map(np.asarray, made), wanted)):
             with suppress(OSError):  # a full or read-only disk only costs the next start a few seconds
-                crc = zlib.crc32(cpu.blob_of(spec.plain.fingerprint, precision))
-                files.write(_note(spec), files.json_bytes({"view": view, "precision": precision, "crc": crc}))
+                crc = zlib.crc32(cpu.blob_of(spec.plain.fingerprint, spec.precision))
+                files.write(_note(spec), files.json_bytes({"view": view, "crc": crc}))
             return
 
 
 def open_compiled(spec: EncoderSpec) -> CompiledEncoder | None:
     """None without a note, or if the compiled model is no longer the one that was checked."""
     with suppress(OSError, ValueError, KeyError, RuntimeError):
-        note = json.loads(_note(spec).read_bytes())
-        precision = note["precision"]
+        note, precision = json.loads(_note(spec).read_bytes()), spec.precision
         if zlib.crc32(blob := cpu.blob_of(spec.plain.fingerprint, precision)) == note["crc"]:
             return CompiledEncoder(spec, cpu.imported(blob, precision), note["view"])
     return None

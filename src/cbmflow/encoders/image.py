@@ -144,8 +144,9 @@ class Encoder(torch.nn.Module, Embedder):
 
     def leave_note(self) -> None:
         """So that later processes can do without PyTorch. Only for an encoder with the spec's own weights."""
-        if not self.spec.is_packed and isinstance(runtime := self.runtime(), cpu.CpuRuntime):
-            compiled.leave_note(self.spec, runtime.precision, self._crop, preprocessing.resizes_among(self._geometry))
+        runtime = self.runtime()
+        if not self.spec.is_packed and isinstance(runtime, cpu.CpuRuntime) and runtime.precision == self.spec.precision:
+            compiled.leave_note(self.spec, self._crop, preprocessing.resizes_among(self._geometry))
 
 
 _encoders: dict[str, Embedder] = {}

@@ -8,15 +8,16 @@ from torch.overrides import TorchFunctionMode
 
 from cbmflow.devices import HAS_ONE_DNN
 
-_INITIALISERS = ("uniform_", "normal_", "kaiming_uniform_", "erfinv_")
+# Not the tensors' own methods: `trunc_normal_` calls those until it likes what it draws.
+_INITIALISERS = (torch.nn.init.uniform_, torch.nn.init.normal_, torch.nn.init.kaiming_uniform_)
 
 
 class WithoutRandomWeights(TorchFunctionMode):
-    """For building a network all of whose weights are then loaded. Drawing them first takes ten times as long."""
+    """For building a network all of whose weights are then loaded. Drawing them first takes several times as long."""
 
     def __torch_function__(self, function: Callable[..., Any], types: Any, args: Any = (), kwargs: Any = None) -> Any:
-        if getattr(function, "__name__", "") in _INITIALISERS:
-            return args[0] if args else kwargs["tensor"]
+        if function in _INITIALISERS:
+            return kwargs["tensor"].detach().zero_()
         return function(*args, **(kwargs or {}))
 
 

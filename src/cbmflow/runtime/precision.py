@@ -60,7 +60,8 @@ class Precisions:
                 return False, figures
             count, least = _PILOT, fidelity.LEAST_SAME_DECISIONS
             if reduced.precision == "int8":
-                count, least = _INT8_PILOT, _INT8_SAME_DECISIONS
+                has_a_choice = len({item.label for item in pilot[:_INT8_PILOT]}) > 1
+                count, least = _INT8_PILOT if has_a_choice else _PILOT, _INT8_SAME_DECISIONS
             labels = np.unique([item.label for item in pilot[:count]], return_inverse=True)[1]
             same = fidelity.same_pilot_decisions(self._features(reduced, hashes[:count]), labels, true - rough)
             return same >= least, figures | {"same_pilot_decisions": same}

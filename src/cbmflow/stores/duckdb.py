@@ -6,6 +6,7 @@ import tempfile
 import time
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
@@ -25,7 +26,6 @@ SHARDS = "*.parquet"
 _WAIT_SECONDS = 30
 _WORTH_A_COPY = 0.25
 """The share of the store's size that the shards must have."""
-_UNNEEDED = "sha256 NOT IN (FROM images_needed) OR encoder NOT IN (FROM encoders_needed)"
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
 # By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
 _READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
@@ -105,7 +105,7 @@ class Database:
     @contextmanager
     def _changing(self) -> Iterator[duckdb.DuckDBPyConnection]:
         self._finish_log()
-        shards = sorted(self.pending.glob(SHARDS))
+        shards = self._shards()
         with self._open(), self._replacement() as copy:
             shutil.copy(self.path, copy)
             with duckdb.connect(copy, config=_WRITING) as connection:
@@ -118,9 +118,12 @@ class Database:
         for path in shards:
             path.unlink()
 
+    def _shards(self) -> list[Path]:
+        return sorted(self.pending.glob(SHARDS))
+
     def _waiting(self, encoder: str, *columns: str) -> Iterator[pa.Table]:
         """Read these before the store, as another process may be moving them there."""
-        return _tables(sorted(self.pending.glob(SHARDS)), columns=list(columns), filters=[("encoder", "=", encoder)])
+        return _tables(self._shards(), columns=list(columns), filters=[("encoder", "=", encoder)])
 
     def _meta(self, key: str) -> str | None:
         with self._open() as connection:
@@ -136,12 +139,12 @@ class Database:
             return sorted(sha256 for (sha256,) in connection.execute(query, [encoder]).fetchall())
 
     def load_shards(self) -> None:
-        if any(self.pending.glob(SHARDS)):
+        if self._shards():
             with self._changing():
                 pass
 
     def load_shards_if_many(self) -> None:
-        if sum(path.stat().st_size for path in self.pending.glob(SHARDS)) >= _WORTH_A_COPY * self.path.stat().st_size:
+        if sum(path.stat().st_size for path in self._shards()) >= _WORTH_A_COPY * self.path.stat().st_size:
             self.load_shards()
 
     def forget_once(self, change: str, is_affected: Callable[[str], bool]) -> None:
@@ -233,22 +236,25 @@ class Database:
     def unneeded(self, hashes: Collection[str], encoders: Collection[str] | None) -> tuple[int, int]:
         """The count and bytes of the embeddings of other images than these, or by other encoders, if any are named."""
         with self._open() as connection:
-            _name_needed(connection, hashes, encoders)
-            query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM embeddings WHERE {_UNNEEDED}"
-            return connection.sql(query).fetchall()[0]
+            unneeded = _unneeded_rows(connection, hashes, encoders)
+            query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM rows WHERE {unneeded}"
+            tables = chain([connection.table("embeddings")], map(connection.from_arrow, _tables(self._shards())))
+            counts, sizes = zip(*(table.query("rows", query).fetchall()[0] for table in tables), strict=True)
+        return sum(counts), sum(sizes)
 
     def drop_unneeded(self, hashes: Collection[str], encoders: Collection[str] | None) -> None:
         """Copy the rest to a fresh file, as only that gives the space back."""
+        self.load_shards()
         self._finish_log()
         with self._replacement() as fresh, duckdb.connect(fresh, config=_WRITING) as connection:
             _hide_progress(connection)
             connection.execute(f"ATTACH {duckdb.ConstantExpression(str(self.path))} AS old (READ_ONLY)")
             connection.execute("COPY FROM DATABASE old TO next (SCHEMA); USE old")
-            _name_needed(connection, hashes, encoders)
+            unneeded = _unneeded_rows(connection, hashes, encoders)
             tables = connection.sql("SELECT schema_name, table_name FROM duckdb_tables WHERE database_name = 'old'")
             for parts in tables.fetchall():  # the user may have added some
                 table = ".".join('"' + part.replace('"', '""') + '"' for part in parts)
-                kept = f"WHERE NOT ({_UNNEEDED})" if parts == ("main", "embeddings") else ""
+                kept = f"WHERE NOT ({unneeded})" if parts == ("main", "embeddings") else ""
                 connection.execute(f"INSERT INTO next.{table} FROM old.{table} {kept}")
             connection.execute("CHECKPOINT next")
 
@@ -269,10 +275,11 @@ def _hide_progress(connection: duckdb.DuckDBPyConnection) -> None:
         connection.execute("SET enable_progress_bar = false")
 
 
-def _name_needed(
+def _unneeded_rows(
     connection: duckdb.DuckDBPyConnection, hashes: Collection[str], encoders: Collection[str] | None
-) -> None:
-    if encoders is None:
-        encoders = [encoder for (encoder,) in connection.sql("SELECT DISTINCT encoder FROM embeddings").fetchall()]
-    for name, values in (("images_needed", hashes), ("encoders_needed", encoders)):
+) -> str:
+    """A condition that holds for them on this connection."""
+    for name, values in (("images_needed", hashes), ("encoders_needed", encoders or ())):
         connection.register(name, pa.table({"value": pa.array(list(values), pa.string())}))
+    by_image = "sha256 NOT IN (FROM images_needed)"
+    return by_image if encoders is None else f"{by_image} OR encoder NOT IN (FROM encoders_needed)"
