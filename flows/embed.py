@@ -43,7 +43,7 @@ def embed_missing(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> None
     with closing(shards), progress("embedded", len(hashes), "images") as bar:
         for shard in shards:
             bar.update(shard.images)
-    run.database.load_shards_if_many()
+    run.database.load_shards_if_worthwhile()
 
 
 def _here(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> Generator[Shard, None, None]:

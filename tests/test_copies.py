@@ -243,7 +243,7 @@ def near_pairs(images, features, exact=False):
     """The last image is the test split."""
     hashes = [sha256(saved(image)) for image in images]
     items = [Item(path=str(n), label="a", sha256=sha, split="train", group=sha) for n, sha in enumerate(hashes)]
-    items[-1] = items[-1].model_copy(update={"split": "test"})
+    items[-1] = replace(items[-1], split="test")
     signatures = dict(zip(hashes, map(signature, images), strict=True))
     check = check_copies(items, np.array(features, dtype="f4"), ["test"], None, signatures, exact)
     return [pair.other.path for pair in check.leaks]

@@ -81,7 +81,9 @@ def test_a_run_on_defaults_stays_on_this_machine(tmp_path, first, installed):
     assert not [finding for finding in outcome["findings"] if finding["kind"] in ("shortcut", "split_leak")]
     assert all(link.startswith(("data:", "#")) for link in re.findall(r'(?:src|href)="([^"]*)', page))
 
-    summary = shell(installed, "run", cwd=tmp_path / "ws", env=env)
+    summary = shell(installed, "run", cwd=tmp_path / "ws", env=env)  # it ends before Prefect starts
+    (tmp_path / "ws" / ".cbmflow" / "cache" / "last-run.json").unlink()
+    assert shell(installed, "run", cwd=tmp_path / "ws", env=env) == summary
     assert "Nothing new to register" in summary and outcome["report"] in summary and "cbmflow predict" in summary
     assert set((tmp_path / "hosts").read_text().split()) <= {"127.0.0.1", "::1"}
     assert "127.0.0.1" in (tmp_path / "hosts").read_text()

@@ -61,19 +61,20 @@ def test_a_copy_of_a_dataset_has_its_own_splits():
     assert dataset.model_copy(update={"images": items[:1]}).split("train") == items[:1]
 
 
-def test_a_few_new_embeddings_are_read_where_they_wait_and_go_in_with_the_next_change(tmp_path):
+def test_a_few_new_embeddings_are_read_where_they_wait_and_go_in_with_the_next_change(tmp_path, monkeypatch):
+    monkeypatch.setattr("cbmflow.stores.duckdb._QUICKLY_COPIED", 0)
     (workspace := Workspace(tmp_path)).pending.mkdir(parents=True)
     database, vectors = Database(workspace), np.random.default_rng(0).normal(size=(3003, 64)).astype(np.float32)
     hashes = [str(n) for n in range(len(vectors))]
     (workspace.pending / "many.parquet").write_bytes(shard_bytes("one", hashes[:3000], vectors[:3000]))
-    database.load_shards_if_many()
+    database.load_shards_if_worthwhile()
     assert not any(workspace.pending.iterdir())
 
     stamp = files.stamp(workspace.store)
     (workspace.pending / "few.parquet").write_bytes(shard_bytes("one", hashes[3000:], vectors[3000:]))
     (workspace.pending / "other.parquet").write_bytes(shard_bytes("other", ["7"], vectors[:1, :8]))
     (workspace.pending / "cut-short.parquet").touch()
-    database.load_shards_if_many()
+    database.load_shards_if_worthwhile()
     assert files.stamp(workspace.store) == stamp
     for _ in range(2):
         rows = [3001, 7, 3001, 2999, 7]

@@ -74,7 +74,10 @@ class Decision:
             rows.append(
                 f'<tr><td>{html.escape(phrase)}</td><td>{value:+.2f}</td><td><div style="{bar}"></div></td></tr>'
             )
-        return f"<p><b>{html.escape(self.answer)}</b></p><table>{''.join(rows)}</table>"
+        answer = html.escape(self.answer)
+        if not self.unknown:
+            answer = "<b>{}</b> {}".format(*answer.rsplit(" ", 1))
+        return f"<p>{answer}</p><table>{''.join(rows)}</table>"
 
 
 class Bottleneck:

@@ -24,8 +24,9 @@ from cbmflow.stores.workspace import Workspace
 FORMAT = 1
 SHARDS = "*.parquet"
 _WAIT_SECONDS = 30
+_QUICKLY_COPIED = 64 * 2**20
 _WORTH_A_COPY = 0.25
-"""The share of the store's size that the shards must have."""
+"""The share of a larger store's size that the shards must have."""
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
 # By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
 _READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
@@ -143,8 +144,9 @@ class Database:
             with self._changing():
                 pass
 
-    def load_shards_if_many(self) -> None:
-        if sum(path.stat().st_size for path in self._shards()) >= _WORTH_A_COPY * self.path.stat().st_size:
+    def load_shards_if_worthwhile(self) -> None:
+        size, waiting = self.path.stat().st_size, sum(path.stat().st_size for path in self._shards())
+        if size <= _QUICKLY_COPIED or waiting >= _WORTH_A_COPY * size:
             self.load_shards()
 
     def forget_once(self, change: str, is_affected: Callable[[str], bool]) -> None:
