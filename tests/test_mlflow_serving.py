@@ -90,7 +90,7 @@ def test_in_python_it_takes_bytes_or_base64(first, photos, expected, monkeypatch
         table = model.predict(given)
         assert list(table) == ["label", "probability", "unknown", "nearest"]
         assert list(zip(table.label, table.probability, strict=True)) == briefly(expected)
-        assert table.nearest.equals(table.label) and not table.unknown.any()
+        assert list(table.nearest) == list(table.label) and not table.unknown.any()
 
     text_image = b"P2\n8 8\n255\n" + b"100 " * 61 + b"10 10 10"
     assert base64.b64decode(b"".join(text_image.split()), validate=True)  # it could pass for base64

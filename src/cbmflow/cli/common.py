@@ -2,7 +2,9 @@
 
 from __future__ import annotations
 
+import atexit
 import functools
+import gc
 import shlex
 import shutil
 import sys
@@ -63,6 +65,7 @@ def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command
     @click.option("--json", "as_json", is_flag=True, help="Print one JSON document and nothing else.")
     @functools.wraps(function)
     def wrapped(root: str, as_json: bool, **options: Any) -> None:
+        _collect_garbage_less_often()
         from cbmflow.files import json_bytes
         from cbmflow.stores.workspace import Workspace
 
@@ -87,6 +90,13 @@ def command(function: Callable[..., Output | Iterator[Output]]) -> click.Command
         sys.exit(exit_code)
 
     return wrapped
+
+
+@functools.cache
+def _collect_garbage_less_often() -> None:
+    """Searching the libraries' objects for cycles takes two seconds, while they are imported and again at the end."""
+    gc.set_threshold(50_000)
+    atexit.register(gc.freeze)
 
 
 def _text_pieces(text: str | Iterator[str]) -> Iterable[str]:

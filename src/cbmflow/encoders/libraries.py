@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import torch
-from torchvision import transforms
 
 from cbmflow import hub
 from cbmflow.encoders import factories
@@ -122,6 +121,8 @@ def _python(model: str, root: Path, pretrained: bool) -> LoadedNetwork:
         transform = timm.data.create_transform(**timm.data.resolve_model_data_config(network))
     if transform is None:
         log.info("%s gives no preprocessing, so it gets ImageNet's. To change that, return (module, transform).", name)
+        from torchvision import transforms
+
         normalise = transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225))
         transform = transforms.Compose(
             [transforms.Resize(256), transforms.CenterCrop(224), transforms.ToTensor(), normalise]

@@ -11,7 +11,6 @@ from typing import Any
 import numpy as np
 import torch
 from PIL import Image
-from torchvision import transforms
 
 from cbmflow.encoders.geometry import INTERPOLATIONS, OFFSETS, fitted, trial_images
 from cbmflow.errors import UserError
@@ -31,8 +30,10 @@ def _own_view(description: dict[str, Any], transform: Transform, image: Image.Im
     return _levels(description, transform, image).round().clip(0, 255).astype(np.uint8)
 
 
-def rebuilt(description: dict[str, Any], own: Transform | None = None) -> transforms.Compose:
+def rebuilt(description: dict[str, Any], own: Transform | None = None) -> Any:
     """A description without a ``resize`` leaves that to the network's `own` transform."""
+    from torchvision import transforms
+
     view = partial(_own_view, description, own) if own and "resize" not in description else partial(fitted, description)
     return transforms.Compose(
         [view, transforms.ToTensor(), transforms.Normalize(description["mean"], description["std"])]
