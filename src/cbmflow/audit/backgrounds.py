@@ -20,7 +20,8 @@ _A_CLASS = 32
 _IN_ALL = 600
 _LEAST_SIDE = 64
 _RIDGES = np.array([0.1, 1, 10])
-_TELLING = 0.9
+_TELLING, _PLAINLY_TELLING = 0.9, 0.93
+"""A field of tulips behind a tulip can reach the first, so one class must reach the second."""
 _MOST_SUSPECTS = 6
 _HOSTS = 32
 _SHOWN = 3
@@ -96,6 +97,8 @@ def swap_backgrounds(
     keep: Callable[[Image.Image], str],
 ) -> list[BackgroundTest]:
     """For the classes that are best told by their backgrounds. `keep` stores a picture, and gives its content hash."""
+    if max(found.told.values(), default=0) < _PLAINLY_TELLING:
+        return []
     suspects = sorted((label for label in found.told if found.told[label] >= _TELLING), key=lambda k: -found.told[k])
     items, places, controls = found.items, range(len(found.items)), dict[int, np.ndarray]()
 
