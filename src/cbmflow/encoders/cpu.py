@@ -2,9 +2,11 @@
 
 import threading
 import warnings
+from collections import deque
 from collections.abc import Sequence
 from contextlib import suppress
 from functools import cache
+from itertools import cycle
 from pathlib import Path
 from typing import Any
 
@@ -13,7 +15,6 @@ from platformdirs import user_cache_path
 
 from cbmflow import files
 from cbmflow.logs import log
-from cbmflow.matrices import spans
 
 # Every batch is padded to this size, so that an image's embedding does not depend on its company.
 _BATCH = 4
@@ -60,22 +61,27 @@ class CpuRuntime:
         self.precision, self._batch, self._memory = precision, batch, memory
         # Not an AsyncInferQueue: freeing one holds the GIL, and can wait for ever on a callback that needs it.
         streams = compiled.get_property("OPTIMAL_NUMBER_OF_INFER_REQUESTS")
-        self._requests = [compiled.create_infer_request() for _ in range(4 * streams)]
+        self._requests = [compiled.create_infer_request() for _ in range(2 * streams)]
         self._lock = threading.Lock()
-        self.batch_size, self.full_load = batch * len(self._requests), batch * streams
+        self.batch_size, self.full_load = 4 * batch * streams, batch * streams
 
     def __call__(self, views: Sequence[np.ndarray]) -> np.ndarray:
         padded = np.stack([*views, *[views[0]] * (-len(views) % self._batch)])
-        batches, features = np.split(padded, len(padded) // self._batch), []
+        running, features = deque[Any](), []
+
+        def collect() -> None:
+            (request := running.popleft()).wait()
+            features.append(request.get_output_tensor().data.copy())
+
         with self._lock:
-            for some in spans(len(batches), len(self._requests)):
-                running = list(zip(self._requests, batches[some], strict=False))
-                for request, batch in running:
-                    request.wait()  # an interrupt may have left it busy
-                    request.start_async([batch])
-                for request, _ in running:
-                    request.wait()
-                    features.append(request.get_output_tensor().data.copy())
+            for request, batch in zip(cycle(self._requests), np.split(padded, len(padded) // self._batch)):
+                if len(running) == len(self._requests):
+                    collect()
+                request.wait()  # an interrupt may have left it busy
+                request.start_async([batch])
+                running.append(request)
+            while running:
+                collect()
         return np.concatenate(features)[: len(views)]
 
 
