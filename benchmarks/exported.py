@@ -14,11 +14,11 @@ import torch
 from common import flower_photos, sixteen_bits, timed
 
 import cbmflow
-from cbmflow import export, files
+from cbmflow import export
 from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.spec import resolve
 from cbmflow.method.bottleneck import Bottleneck
-from cbmflow.model_folder import folder_files
+from cbmflow.model_folder import ModelFolder, folder_files
 
 BACKBONES = ("open_clip:ViT-B-32/openai", "timm:resnet18.a1_in1k")
 HEADS = {"5 classes, 100 concepts": (5, 100), "1,000 classes, 4,500 concepts": (1000, 4500)}
@@ -37,19 +37,14 @@ def measure(name: str, classes: int, concepts: int, photos: list[bytes], folder:
     import onnx.utils
     import onnxruntime
 
-    spec, rng = (
-        replace(resolve(name, "backbone.model"), precision=sixteen_bits()),
-        np.random.default_rng(0),
-    )
+    spec, rng = replace(resolve(name, "backbone.model"), precision=sixteen_bits()), np.random.default_rng(0)
     original = Encoder(spec)
     features = np.concatenate(list(original.embed_all(photos)))
     coef = rng.normal(size=(classes, concepts)) * (rng.random((classes, concepts)) < 30 / concepts)
     arrays = {"centre": features.mean(axis=0), "projection": rng.normal(size=(concepts, features.shape[1]))}
     names = (list(map(str, range(count))) for count in (classes, concepts))
     head = Bottleneck(*names, arrays | {"coef": coef, "intercept": np.zeros(classes)})
-    for file, data in folder_files(spec, head).items():
-        files.write(folder / "source" / file, data)
-    export.export(folder / "source", folder / "out", onnx=True)
+    export.export(ModelFolder(folder_files(spec, head)), folder / "out", onnx=True)
     model = cbmflow.load(folder / "out")
     print(f"  features differ by {abs(np.concatenate(list(model.encoder.embed_all(photos))) - features).max():.1g}")
     for some in (photos, photos[:1]):

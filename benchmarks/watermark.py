@@ -1,5 +1,7 @@
 """The whole loop on the flowers: plant a watermark on one class, let the audit find it, ban it, and measure again.
 
+It uses ViT-B/32 and a list of concepts.
+
 python benchmarks/watermark.py DATA
 """
 
@@ -13,10 +15,12 @@ from typing import Any
 
 import numpy as np
 from common import flower_photos
+from faults import CONCEPTS
 from PIL import Image
 from planting import FAULTS, UNSEEN, Fault
 
 import cbmflow
+from cbmflow.params import CLIP
 
 # The erasure was designed on the first three, on the roses and without the test images.
 TRIALS = [
@@ -50,12 +54,20 @@ def lay_out(folder: Path, fault: Fault, marked: str) -> list[tuple[Image.Image, 
 def main() -> None:
     flower_photos()
     with tempfile.TemporaryDirectory() as scratch:
-        workspace = Path(scratch, "workspace")  # one for all, so that the LLM is asked once
+        workspace = Path(scratch, "workspace")  # one for all, so that what they share is embedded once
+        (concepts := Path(scratch, "concepts.txt")).write_text(CONCEPTS.replace(",", "\n"))
+        quick = f"backbone.model={CLIP}", f"teacher.model={CLIP}", "teacher.second=none", f"concepts.file={concepts}"
         for number, (name, marked) in enumerate(TRIALS):
             fault, rng = (FAULTS | UNSEEN)[name], np.random.default_rng(1)
             test = lay_out(photos := Path(scratch, str(number)), fault, marked)
             (workspace / "edits.yaml").unlink(missing_ok=True)
-            settings = "audit.examples=0", "audit.controls=false", f"registry.name=trial{number}"
+            settings = (
+                *quick,
+                "audit.examples=0",
+                "audit.outlined=0",
+                "audit.controls=false",
+                f"registry.name=trial{number}",
+            )
             run = command(workspace, "run", photos, *(f"--set={setting}" for setting in settings))
             edit = command(workspace, "edit", "--ban", "watermark")
             print(f"\n{name}, on {marked}\n  {edit['edits'][0]['detail']}")
