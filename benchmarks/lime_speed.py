@@ -2,7 +2,7 @@
 
     python benchmarks/lime_speed.py DATA
 
-Both explain the same model, a linear probe on the default backbone, on the same superpixels with the same kernel and
+Both explain the same model, a linear probe on ViT-B/32, on the same superpixels with the same kernel and
 fill. Ours runs as the audit runs it. The package gets as many samples as it needs to come as close, and is timed twice:
 with the model in plain PyTorch, as its users run it, and with the model in our runtime.
 """
@@ -18,11 +18,11 @@ from lime.lime_image import LimeImageExplainer
 from sklearn.linear_model import LogisticRegression
 
 from cbmflow.audit.measures import log_odds
-from cbmflow.encoders.image import Encoder, shared_encoder
+from cbmflow.encoders.image import Encoder
 from cbmflow.encoders.spec import resolve
 from cbmflow.explain import lime_image, superpixels
 from cbmflow.explain.settling import overlap
-from cbmflow.params import Params
+from cbmflow.params import CLIP
 
 CONVERGED, POOL, SEEDS, SUBSETS = 2048, 1024, 6, 30
 TRIED = (96, 128, 192, 256, 384, 512)
@@ -95,8 +95,8 @@ def compare(view: np.ndarray, head: LogisticRegression, fast: Encoder, exact: En
 
 def main() -> None:
     os.environ["CUDA_VISIBLE_DEVICES"] = ""
-    photos, spec = flower_photos(), resolve(Params().backbone.model, "backbone.model")
-    exact, fast = shared_encoder(spec), shared_encoder(replace(spec, precision=sixteen_bits()))
+    photos, spec = flower_photos(), resolve(CLIP, "backbone.model")
+    exact, fast = Encoder(spec), Encoder(replace(spec, precision=sixteen_bits()))
     features = np.concatenate(list(fast.embed_all(photo for files in photos.values() for photo in files[1:61])))
     head = LogisticRegression(max_iter=1000).fit(features, np.repeat(list(photos), 60))
     print(f"One photo of each class, with our runtime in {fast.runtime().precision}")
