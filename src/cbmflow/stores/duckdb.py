@@ -239,9 +239,13 @@ class Database:
         """The count and bytes of the embeddings of other images than these, or by other encoders, if any are named."""
         with self._open() as connection:
             unneeded = _unneeded_rows(connection, hashes, encoders)
-            query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM rows WHERE {unneeded}"
-            tables = chain([connection.table("embeddings")], map(connection.from_arrow, _tables(self._shards())))
-            counts, sizes = zip(*(table.query("rows", query).fetchall()[0] for table in tables), strict=True)
+            tables = chain([connection.table("embeddings")], _tables(self._shards()))
+            totals = []
+            for table in tables:
+                connection.register("stored", table)
+                query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM stored WHERE {unneeded}"
+                totals += connection.sql(query).fetchall()
+        counts, sizes = zip(*totals, strict=True)
         return sum(counts), sum(sizes)
 
     def drop_unneeded(self, hashes: Collection[str], encoders: Collection[str] | None) -> None:
