@@ -36,7 +36,7 @@ def json_bytes(value: Any) -> bytes:
 
 
 def long_json_bytes(value: Any) -> bytes:
-    """`json_bytes` in a tenth of the time and memory, for a list of images. It spells some floats in another way."""
+    """A quicker and leaner `json_bytes`, for a list of images. It spells some floats in another way."""
     return to_json(value, indent=1) + b"\n"
 
 

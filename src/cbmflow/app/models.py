@@ -88,10 +88,8 @@ def explain(
     from cbmflow.report.pages import case_page
 
     with opened_model(workspace, model) as (folder, name):
-        changed, encoder = (
-            folder.bottleneck.overridden(overrides),
-            RememberingEncoder(quickest_encoder(folder.backbone)),
-        )
+        changed = folder.bottleneck.overridden(overrides)
+        encoder = RememberingEncoder(quickest_encoder(folder.backbone))
     case = explain_case(encoder, changed, folder.groups or [], image, params.audit.lime_samples, params.seed)
     made = intervention(folder.bottleneck, changed.overrides, encoder.embed([case.view])) if overrides else None
     data = {"path": printable(str(image)), "truth": None, **case.data, "intervention": made}

@@ -43,12 +43,11 @@ class Prediction:
 
 def predictions_for(model: Bottleneck, items: Sequence[Item], features: Matrix) -> Iterator[Prediction]:
     for some in spans(len(items), 2048):
-        logits = model.logits(features[some]).astype(np.float64)
-        answers = logits.argmax(axis=1), scipy.special.softmax(logits, axis=1).max(axis=1), measures.margins(logits)
-        declined = model.declines(features[some]).tolist()
-        for item, k, probability, margin, unknown in zip(
-            items[some], *map(np.ndarray.tolist, answers), declined, strict=True
-        ):
+        block = features[some]
+        logits, declined = model.logits(block).astype(np.float64), model.declines(block)
+        probabilities = scipy.special.softmax(logits, axis=1).max(axis=1)
+        columns = (each.tolist() for each in (logits.argmax(axis=1), probabilities, measures.margins(logits), declined))
+        for item, k, probability, margin, unknown in zip(items[some], *columns, strict=True):
             yield Prediction(item.path, item.sha256, item.label, model.classes[k], probability, margin, unknown)
 
 

@@ -59,7 +59,7 @@ def leave_note(spec: EncoderSpec, crop: Callable[[Image.Image], np.ndarray], res
 def open_compiled(spec: EncoderSpec) -> CompiledEncoder | None:
     """None without a note, or if the compiled model is no longer the one that was checked."""
     with suppress(OSError, ValueError, KeyError, RuntimeError):
-        note, precision = json.loads(_note(spec).read_bytes()), spec.precision
-        if zlib.crc32(blob := cpu.blob_of(spec.plain.fingerprint, precision)) == note["crc"]:
-            return CompiledEncoder(spec, cpu.imported(blob, precision), note["view"])
+        note = json.loads(_note(spec).read_bytes())
+        if zlib.crc32(blob := cpu.blob_of(spec.plain.fingerprint, spec.precision)) == note["crc"]:
+            return CompiledEncoder(spec, cpu.imported(blob, spec.precision), note["view"])
     return None

@@ -131,9 +131,8 @@ def added_labels(
     # All classes together by Mantel and Haenszel's test, or failing that each by Fisher's.
     total, right = sizes + usual_sizes, agreed + usual
     variance = sizes * usual_sizes * right * (total - right) / (total**2 * np.maximum(total - 1, 1))
-    surely_short = (sizes * right / total - agreed).sum() - 0.5 > scipy.stats.norm.isf(_FALSE_ALARMS) * np.sqrt(
-        variance.sum()
-    )
+    by_chance = scipy.stats.norm.isf(_FALSE_ALARMS) * np.sqrt(variance.sum())
+    surely_short = (sizes * right / total - agreed).sum() - 0.5 > by_chance
     if not (surely_short and shortfall.sum() > _FAR_LESS_OFTEN * len(added)):
         doubtful &= scipy.stats.hypergeom.cdf(agreed, total, right, sizes) < _FALSE_ALARMS / len(classes)
     worst_first = np.argsort(-shortfall, kind="stable")

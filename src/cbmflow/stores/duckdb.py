@@ -240,10 +240,10 @@ class Database:
         with self._open() as connection:
             unneeded = _unneeded_rows(connection, hashes, encoders)
             tables = chain([connection.table("embeddings")], _tables(self._shards()))
+            query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM stored WHERE {unneeded}"
             totals = []
             for table in tables:
                 connection.register("stored", table)
-                query = f"SELECT count(*), coalesce(sum(4 * len(vector)), 0) FROM stored WHERE {unneeded}"
                 totals += connection.sql(query).fetchall()
         counts, sizes = zip(*totals, strict=True)
         return sum(counts), sum(sizes)

@@ -13,9 +13,8 @@ class EarlierAuditCheck(Check):
     def run(self, evidence: Evidence) -> CheckResult:
         result = CheckResult()
         for finding in evidence.arrival.earlier if evidence.arrival else []:
-            if (
-                finding.kind == "shortcut" and finding.severity != "info"
-            ):  # clean new images do not undo what the model has learned
+            # Clean new images do not undo what the model has learned.
+            if finding.kind == "shortcut" and finding.severity != "info":
                 where = "In the data that the model was trained on"
             elif finding.kind in _MEASURED_ON_LABELS and not evidence.known.any():
                 where = "On the model's own test split"

@@ -61,8 +61,9 @@ def weak_clusters(
     for count in {finest, finest // 2} - {0, 1}:
         with threadpool_limits(1):
             clusters = KMeans(count, n_init=3, random_state=seed).fit(places[is_val])
+        cluster_of = clusters.predict(places)
         for k, centre in enumerate(clusters.cluster_centers_):
-            rows = np.flatnonzero(clusters.predict(places) == k)
+            rows = np.flatnonzero(cluster_of == k)
             if chance(rows[is_val[rows]]) < _LEAD:
                 proposed.append(rows[np.argsort(-places[rows] @ centre, kind="stable")])
     found, taken = [], np.zeros(len(labels), bool)
