@@ -58,7 +58,7 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("workspace", type=Workspace.at)
     workspace = parser.parse_args().workspace.require()
-    dataset = Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes())
+    dataset = Dataset.read(workspace.snapshot.manifest)
     items = list({item.group: item for item in dataset.split("train") + dataset.split("val")}.values())
     with opened_model(workspace, "champion") as (folder, _):
         x = Database(workspace).embeddings(folder.backbone.fingerprint, [item.sha256 for item in items])

@@ -50,12 +50,13 @@ def train(workspace: Workspace, count: int) -> tuple[float, float, float]:
     texts = unit(np.random.default_rng(1).standard_normal((CONCEPTS, TEACHER), dtype=np.float32))
     started = time.perf_counter()
     held_out = [database.embeddings(encoder, hashes[count:]) for encoder in ("backbone", "teacher")]
-    with database.matrix("backbone", hashes[:count]) as x, database.matrix("teacher", hashes[:count]) as teacher:
-        layer = ConceptBottleneck(device="cpu").fit_layer(x, Lessons(x, teacher, *held_out, texts))
-        halfway = time.perf_counter()
-        with warnings.catch_warnings(action="ignore"):  # five passes do not converge
-            head = SparseHead(lam=1e-4, refit=False, max_iter=PASSES, device="cpu")
-            head.fit(x, np.arange(count) % CLASSES, layer=layer)
+    x = database.matrix("backbone", hashes[:count])
+    teacher = database.matrix("teacher", hashes[:count])
+    layer = ConceptBottleneck(device="cpu").fit_layer(x, Lessons(x, teacher, *held_out, texts))
+    halfway = time.perf_counter()
+    with warnings.catch_warnings(action="ignore"):  # five passes do not converge
+        head = SparseHead(lam=1e-4, refit=False, max_iter=PASSES, device="cpu")
+        head.fit(x, np.arange(count) % CLASSES, layer=layer)
     assert head.coef_.any() and head.n_iter_ > PASSES
     # Unlike getrusage, this figure is not inherited from the parent process.
     peak = int(re.findall(r"VmHWM:\s*(\d+)", Path("/proc/self/status").read_text())[0]) * 1024 / 1e9

@@ -65,7 +65,7 @@ def report(name: str, result: RunResult) -> None:
 
 def features_of(workspace: Path, model: ConceptModel, *splits: str) -> tuple[np.ndarray, np.ndarray]:
     """With their labels."""
-    dataset = Dataset.model_validate_json(Workspace.at(workspace).snapshot.manifest.read_bytes())
+    dataset = Dataset.read(Workspace.at(workspace).snapshot.manifest)
     items = [item for some in by_class_of(dataset.images).values() for item in some if item.split in splits]
     features = Database(Workspace.at(workspace)).embeddings(model.encoder.spec.fingerprint, [i.sha256 for i in items])
     return features, np.array([item.label for item in items])

@@ -41,7 +41,7 @@ def audit(run: RunContext, listing: Listing | None = None, model: str = "champio
 
     # Copies, as the files may change meanwhile. They are no data version, so they stay out of the snapshot.
     with workspace.incoming() as copies:
-        run.images, arrival, new_data = ImageFiles(copies, version.images if version and dataset else None), None, None
+        run.images, arrival, new_data = ImageFiles(copies, version.images if version and dataset else {}), None, None
         if listing:
             arrived, unknown = take_in_new_images(run, listing, target.classes, copies, params.data)
             used = [item for item in dataset.images if item.split != "test"] if dataset else []

@@ -50,7 +50,7 @@ def edit(run: RunContext, number: int, change: Change, dry_run: bool, photos: bo
     if change.from_review:
         training = replace(training, pool=with_new_answers(run, training.pool))
     corrected = edit_log.images(workspace, earlier) | ({image.name: image} if image else {})
-    run.images = ImageFiles(workspace.snapshot, chosen.images | corrected)
+    run.images = ImageFiles(workspace.snapshot, corrected, chosen.images)
 
     fitted = fit(run, training, edits := updated(earlier, changed))
     model = run.open_model(fitted.head.model)

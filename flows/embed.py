@@ -21,7 +21,7 @@ from cbmflow.tasks.embed import Shard, embed_on_cluster, embed_shard
 from cbmflow.tasks.encoders import watermark_reader
 from cbmflow.tasks.layer import TeacherSample, try_layer
 
-_LEAST_SHARD = 1024
+_LEAST_SHARD, _LARGEST_SHARD = 1024, 16384
 _WATCHED_A_CLASS = 24
 _MOST_WATCHED = 3000
 _SENT_IMAGES = 256
@@ -50,7 +50,7 @@ def _here(run: RunContext, spec: EncoderSpec, hashes: list[str]) -> Generator[Sh
     count, offered = 0, _LEAST_SHARD
     while count < len(hashes):
         yield (shard := embed_shard(run, spec, hashes[count : count + offered], len(hashes) - count))
-        count, offered = count + shard.images, max(_LEAST_SHARD, 2 * shard.images)
+        count, offered = count + shard.images, min(max(_LEAST_SHARD, 2 * shard.images), _LARGEST_SHARD)
 
 
 def _on_cluster(

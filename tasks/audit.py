@@ -1,7 +1,6 @@
 """Predict the audited images, and run the audit's checks."""
 
-from collections.abc import Iterator, Sequence
-from contextlib import ExitStack, contextmanager
+from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -16,7 +15,6 @@ from cbmflow.audit.checks.base import CheckResult
 from cbmflow.audit.evidence import DataEvidence, Evidence, Prediction, predictions_for
 from cbmflow.audit.findings import Finding, Verdict
 from cbmflow.audit.record import Arrival, Training
-from cbmflow.data.dataset import Item
 from cbmflow.data.decode import ImageSource
 from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.params import AuditParams, Params
@@ -97,34 +95,31 @@ class AuditDocument(BaseModel):
 def predict(run: RunContext, model: CachedModel, manifest: File) -> File:
     """The test split, in order."""
     folder, test = run.open_model(model), run.dataset(manifest).split("test")
-    with run.database.matrix(folder.backbone.fingerprint, [item.sha256 for item in test]) as features:
-        return run.save_long("predictions.json", list(predictions_for(folder.bottleneck, test, features)))
+    features = run.database.matrix(folder.backbone.fingerprint, [item.sha256 for item in test])
+    return run.save_long("predictions.json", list(predictions_for(folder.bottleneck, test, features)))
 
 
-@contextmanager
-def _data_evidence(run: RunContext, scope: AuditScope) -> Iterator[DataEvidence]:
-    with ExitStack() as stack:
-        yield DataEvidence(
-            **scope.model_dump(exclude={"manifest", "settings"}),
-            dataset=run.dataset(scope.manifest),
-            settings=scope.settings,
-            embeddings=lambda encoder, items: stack.enter_context(
-                run.database.matrix(encoder, [i.sha256 for i in items])
-            ),
-            image_file=run.images.file,
-            ledger_file=run.workspace.root / LEDGER,
-            cache=run.workspace.cache,
-        )
+def _data_evidence(run: RunContext, scope: AuditScope) -> DataEvidence:
+    return DataEvidence(
+        **scope.model_dump(exclude={"manifest", "settings"}),
+        dataset=run.dataset(scope.manifest),
+        settings=scope.settings,
+        embeddings=lambda encoder, items: run.database.matrix(encoder, [item.sha256 for item in items]),
+        image_file=run.images.file,
+        ledger_file=run.workspace.root / LEDGER,
+        cache=run.workspace.cache,
+        just_grouped=scope.manifest.sha256 == run.just_grouped,
+    )
 
 
 @step("data-checks", "Checking the data")
 def check_data(run: RunContext, scope: AuditScope, judge: File | CachedModel | None) -> File:
     """These stay cached while only the model changes. `judge` is a classifier that has seen none of the images."""
-    with _data_evidence(run, scope) as evidence:
-        if judge:
-            classifier = Linear(**run.arrays(judge)) if isinstance(judge, File) else run.open_model(judge).bottleneck
-            evidence.judge = classifier.logits
-        return run.save("checks.json", registry.run_data_checks(evidence))
+    evidence = _data_evidence(run, scope)
+    if judge:
+        classifier = Linear(**run.arrays(judge)) if isinstance(judge, File) else run.open_model(judge).bottleneck
+        evidence.judge = classifier.logits
+    return run.save("checks.json", registry.run_data_checks(evidence))
 
 
 @step("audit", "Measuring the model")
@@ -147,26 +142,26 @@ def check_model(
         with run.remembering(model.backbone, measured.shortcut_scope.items.sha256) as encoder:
             return encoder.embed_images(images)
 
-    with _data_evidence(run, scope) as data:
-        evidence = Evidence(
-            **vars(data),
-            model=model,
-            teacher=target.teacher,
-            training=target.training,
-            arrival=arrival,
-            predictions=predictions,
-            baselines={name: Linear(**run.arrays(file)) for name, file in target.baselines.items()},
-            zero_shot=Linear(**run.arrays(measured.zero_shot)),
-            seen_by_teacher=measured.seen_by_teacher,
-            searched=run.read(measured.shortcut_scope.items, list[Item]),
-            watermark_scores=measured.shortcut_scope.watermark_scores(run),
-            own_classifier=measured.own_classifier,
-            embed_images=embed_images,
-            examples=examples,
-            backgrounds=run.read(swapped.survey, Survey) if swapped else Survey(),
-            background_tests=run.read(swapped.tests, list[BackgroundTest]) if swapped else [],
-        )
-        audit = summary.build_audit(target.model.model_id, evidence, run.read(about_data, dict[str, CheckResult]))
+    data = _data_evidence(run, scope)
+    evidence = Evidence(
+        **vars(data),
+        model=model,
+        teacher=target.teacher,
+        training=target.training,
+        arrival=arrival,
+        predictions=predictions,
+        baselines={name: Linear(**run.arrays(file)) for name, file in target.baselines.items()},
+        zero_shot=Linear(**run.arrays(measured.zero_shot)),
+        seen_by_teacher=measured.seen_by_teacher,
+        searched=run.items(measured.shortcut_scope.items),
+        watermark_scores=measured.shortcut_scope.watermark_scores(run),
+        own_classifier=measured.own_classifier,
+        embed_images=embed_images,
+        examples=examples,
+        backgrounds=run.read(swapped.survey, Survey) if swapped else Survey(),
+        background_tests=run.read(swapped.tests, list[BackgroundTest]) if swapped else [],
+    )
+    audit = summary.build_audit(target.model.model_id, evidence, run.read(about_data, dict[str, CheckResult]))
     return AuditDocument(
         data=run.save("audit.json", audit.document),
         metrics=audit.metrics,

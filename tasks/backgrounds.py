@@ -41,7 +41,7 @@ class BackgroundFiles(BaseModel):
 def survey_backgrounds(run: RunContext, items: File, bit_depth: int) -> SurveyFiles:
     failed = False
     try:
-        survey, maps = backgrounds.survey(run.read(items, list[Item]), partial(open_small, run.images.file, bit_depth))
+        survey, maps = backgrounds.survey(run.items(items), partial(open_small, run.images.file, bit_depth))
     except CbmflowError as error:  # a machine without the hub may have every other model
         log.warning("The backgrounds are not checked. %s", error)
         survey, maps, failed = backgrounds.Survey(why_not=backgrounds.NOT_LOADED), np.zeros(0), True

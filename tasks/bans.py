@@ -8,7 +8,6 @@ from pydantic import BaseModel
 
 from cbmflow.audit.nuisance_search import find_nuisances, open_small
 from cbmflow.concepts.filters import FilteredConcepts
-from cbmflow.data.dataset import Item
 from cbmflow.editing import bans
 from cbmflow.edits import Edit
 from cbmflow.encoders.spec import EncoderSpec
@@ -87,7 +86,7 @@ def plant_nuisances(
     run: RunContext, backbone: EncoderSpec, scope: ShortcutScope, kinds: list[str], seed: int
 ) -> NuisanceFiles:
     """The audit searches the same `scope`, so the same nuisances are found."""
-    items = run.read(scope.items, list[Item])
+    items = run.items(scope.items)
     open_image = partial(open_small, run.images.file, backbone.bit_depth)
     nuisances = [n for n in find_nuisances(items, open_image, scope.watermark_scores(run)) if n.kind in kinds]
     found = []
@@ -111,8 +110,9 @@ def erase(
     concepts, samples = [run.arrays(banned.weights)[key] for key in keys], [each.read(run) for each in nuisances]
     unerased, features = run.arrays(layer.weights)["weight"], training_sample(run, rows)
     weight = bans.blinded(unerased, samples, concepts, features)
-    with lessons_of(run, sample, layer.texts) as lessons, run.labelled(rows, rows.train) as (everything, _):
-        blind = standardise(weight, everything, lessons)
+    lessons = lessons_of(run, sample, layer.texts)
+    everything, _ = run.labelled(rows, rows.train)
+    blind = standardise(weight, everything, lessons)
     agreement = dict(zip(run.strings(layer.names), blind.agreement.tolist(), strict=True))
     before = run.read(banned.filtered, FilteredConcepts)
     was, now = (standardised(features @ each.T)[0] for each in (unerased, blind.weight))

@@ -35,8 +35,8 @@ class ShortcutScope(BaseModel):
 
     def watermark_scores(self, run: RunContext) -> dict[str, float]:
         hashes, direction = run.strings(self.watched), run.texts(self.direction)
-        with run.database.matrix(self.teacher, hashes) as embeddings:
-            scores = np.concatenate([UnitRows(embeddings)[rows] @ direction for rows in spans(len(hashes))])
+        embeddings = run.database.matrix(self.teacher, hashes)
+        scores = np.concatenate([UnitRows(embeddings)[rows] @ direction for rows in spans(len(hashes))])
         return dict(zip(hashes, scores.tolist(), strict=True))
 
 
@@ -64,8 +64,8 @@ def embed_words(run: RunContext, teacher: EncoderSpec, zero_shot: File, count: i
 @step("probe")
 def train_probe(run: RunContext, rows: TrainingRows, class_weight: str) -> File:
     """It favours small classes as the model does, so that the two are compared fairly."""
-    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
-        coef, intercept = fit_dense_probe(train, val)
+    train, val = run.labelled(rows, rows.train), run.labelled(rows, rows.val)
+    coef, intercept = fit_dense_probe(train, val)
     return _save(run, Linear(coef, rarity.lifted(intercept, train[1], class_weight)))
 
 
@@ -74,12 +74,12 @@ def train_control(
     run: RunContext, rows: TrainingRows, columns: File | int | None, params: HeadParams, seed: int
 ) -> File:
     """The model's head on other `columns`: a trained layer's, so many random directions, or the features themselves."""
-    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
-        if isinstance(columns, File):
-            layer = ConceptLayer(**run.arrays(columns))
-        else:
-            layer = baselines.blind_layer(train[0], columns, seed)
-        return _save(run, baselines.control(layer, train, val, params))
+    train, val = run.labelled(rows, rows.train), run.labelled(rows, rows.val)
+    if isinstance(columns, File):
+        layer = ConceptLayer(**run.arrays(columns))
+    else:
+        layer = baselines.blind_layer(train[0], columns, seed)
+    return _save(run, baselines.control(layer, train, val, params))
 
 
 def _save(run: RunContext, linear: Linear) -> File:

@@ -16,8 +16,8 @@ class ConfusedPairs(BaseModel):
 
 
 def _validate(run: RunContext, rows: TrainingRows, model: CachedModel) -> contrast.Validation:
-    with run.labelled(rows, rows.val) as (features, labels):
-        return contrast.validate(run.open_model(model).bottleneck.logits, features, labels)
+    features, labels = run.labelled(rows, rows.val)
+    return contrast.validate(run.open_model(model).bottleneck.logits, features, labels)
 
 
 @step("confusions")

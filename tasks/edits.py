@@ -14,8 +14,9 @@ from cbmflow.tasks.head import TrainedHead
 
 
 def _validation(run: RunContext, rows: TrainingRows, swapped: TrainingRows) -> dict[str, tuple[np.ndarray, np.ndarray]]:
-    with run.labelled(rows, rows.val) as own, run.labelled(swapped, swapped.val) as other:
-        return {"its own": (own[0][:], own[1]), "random": (other[0][:], other[1])}
+    own = run.labelled(rows, rows.val)
+    other = run.labelled(swapped, swapped.val)
+    return {"its own": (own[0][:], own[1]), "random": (other[0][:], other[1])}
 
 
 @step("edits", "Applying the edits")
@@ -38,9 +39,9 @@ def apply_edits(
         )
     statuses = effects.apply(edits, model, folder.fates, images, evidence)
     contents = folder.contents | folder_files(rows.backbone, model) | {EDIT_STATUSES: json_bytes(statuses)}
-    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
-        diagnostics = head.diagnostics | {
-            "train_accuracy": model.accuracy(*train),
-            "val_accuracy": model.accuracy(*val),
-        }
+    train, val = run.labelled(rows, rows.train), run.labelled(rows, rows.val)
+    diagnostics = head.diagnostics | {
+        "train_accuracy": model.accuracy(*train),
+        "val_accuracy": model.accuracy(*val),
+    }
     return head.model_copy(update={"model": run.save_model(contents), "diagnostics": diagnostics})

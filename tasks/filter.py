@@ -61,8 +61,8 @@ def filter_presence(
     cutoff: float | Literal["auto"],
 ) -> PresentConcepts:
     names, scoring = run.strings(surviving.names), scored.read(run)
-    with run.database.matrix(sample.teacher, run.strings(sample.train)) as images:
-        absent = filters.absent(names, UnitRows(images), scoring.phrases[: len(names)], cutoff)
+    images = run.database.matrix(sample.teacher, run.strings(sample.train))
+    absent = filters.absent(names, UnitRows(images), scoring.phrases[: len(names)], cutoff)
     present = _save(run, run.read(pool, Pool).concepts, run.read(surviving.drops, Drops) | absent)
     texts = scoring.directions[np.isin(names, run.strings(present.names))]
     return PresentConcepts(**dict(present), texts=run.save_arrays("texts", texts=texts))

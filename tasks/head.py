@@ -54,28 +54,28 @@ def train_head(
     concepts = ConceptLayer(**run.arrays(layer.weights)).select(chosen)
     unnamed = np.array([fate.evidence == "unnamed" for fate in kept])
     mask = np.array([np.isin(names, (barred or {}).get(label, [])) for label in rows.classes])
-    with run.labelled(rows, rows.train) as train, run.labelled(rows, rows.val) as val:
-        activations = concepts.transform(train[0][: rules.CORRELATED_ROWS])
-        if sensible := params.rules == "sensible":
-            classes = filters.proposed_for(described.concepts)
-            own = np.array([[label in classes[name] for name in names] for label in rows.classes])
-            mask[:, ~unnamed] |= ~rules.plausible(own[:, ~unnamed], activations[:, ~unnamed])
-        estimator = ConceptBottleneck(**params.for_estimator())
-        confirmed = sum(fate.concept in described.borne_out for fate in kept)
-        head = estimator.fit_head(*train, concepts, names, val, mask, int(unnamed.sum()), confirmed).head_
-        # A pattern is worth showing only if a rule uses it.
-        shown = np.flatnonzero(~unnamed | head.coef_.any(axis=0) | (unnamed.all() and not head.coef_.any())).tolist()
-        concepts, kept = concepts.select(shown), [kept[j] for j in shown]
-        arrays = {
-            "centre": concepts.centre,
-            "projection": concepts.weight,
-            "coef": head.coef_[:, shown],
-            "intercept": head.intercept_,
-        }
-        names = [fate.concept for fate in kept]
-        bottleneck = Bottleneck(rows.classes, names, arrays, sensible, [fate.evidence for fate in kept])
-        accuracies = {"train_accuracy": bottleneck.accuracy(*train), "val_accuracy": bottleneck.accuracy(*val)}
-        together = correlated_groups(activations[:, shown])
+    train, val = run.labelled(rows, rows.train), run.labelled(rows, rows.val)
+    activations = concepts.transform(train[0][: rules.CORRELATED_ROWS])
+    if sensible := params.rules == "sensible":
+        classes = filters.proposed_for(described.concepts)
+        own = np.array([[label in classes[name] for name in names] for label in rows.classes])
+        mask[:, ~unnamed] |= ~rules.plausible(own[:, ~unnamed], activations[:, ~unnamed])
+    estimator = ConceptBottleneck(**params.for_estimator())
+    confirmed = sum(fate.concept in described.borne_out for fate in kept)
+    head = estimator.fit_head(*train, concepts, names, val, mask, int(unnamed.sum()), confirmed).head_
+    # A pattern is worth showing only if a rule uses it.
+    shown = np.flatnonzero(~unnamed | head.coef_.any(axis=0) | (unnamed.all() and not head.coef_.any())).tolist()
+    concepts, kept = concepts.select(shown), [kept[j] for j in shown]
+    arrays = {
+        "centre": concepts.centre,
+        "projection": concepts.weight,
+        "coef": head.coef_[:, shown],
+        "intercept": head.intercept_,
+    }
+    names = [fate.concept for fate in kept]
+    bottleneck = Bottleneck(rows.classes, names, arrays, sensible, [fate.evidence for fate in kept])
+    accuracies = {"train_accuracy": bottleneck.accuracy(*train), "val_accuracy": bottleneck.accuracy(*val)}
+    together = correlated_groups(activations[:, shown])
     groups = json_bytes([[names[j] for j in group] for group in together if len(group) > 1])
     fates = [
         fate for fate in described.concepts if fate.evidence != "unnamed" or not fate.kept or fate.concept in names

@@ -47,6 +47,7 @@ def ingest(run: RunContext, inputs: Inputs) -> DataVersion:
         if not listing.root.is_relative_to(unpacked := workspace.unpacked("training").home):
             files.remove(unpacked)
         snapshot = take_snapshot(run, listing, inputs.params.data, inputs.params.seed)
+        run.just_grouped = snapshot.manifest.sha256
     else:
         snapshot = adopt_snapshot(run, workspace.snapshot.stamp())
     return DataVersion(run, run.dataset(snapshot.manifest), snapshot)

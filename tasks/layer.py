@@ -1,7 +1,5 @@
 """Train the concept layer. It is given no label and no test image."""
 
-from collections.abc import Iterator
-from contextlib import contextmanager
 from dataclasses import asdict
 
 from pydantic import BaseModel
@@ -37,19 +35,19 @@ class LayerTrial(BaseModel):
     agreement: float
 
 
-@contextmanager
-def lessons_of(run: RunContext, sample: TeacherSample, texts: File) -> Iterator[Lessons]:
+def lessons_of(run: RunContext, sample: TeacherSample, texts: File) -> Lessons:
     database, train, val = run.database, run.strings(sample.train), run.strings(sample.val)
     held_out = database.embeddings(sample.backbone, val), unit(database.embeddings(sample.teacher, val))
-    with database.matrix(sample.backbone, train) as features, database.matrix(sample.teacher, train) as teacher:
-        yield Lessons(features, UnitRows(teacher), *held_out, run.texts(texts))
+    features = database.matrix(sample.backbone, train)
+    teacher = database.matrix(sample.teacher, train)
+    return Lessons(features, UnitRows(teacher), *held_out, run.texts(texts))
 
 
 @step("teacher-gain")
 def try_layer(run: RunContext, sample: TeacherSample, texts: File) -> LayerTrial:
     """The held-out agreement of the closed-form start."""
-    with lessons_of(run, sample, texts) as lessons:
-        layer = ConceptBottleneck(steps=0, enough_agreement=1).fit_layer(lessons.features, lessons)
+    lessons = lessons_of(run, sample, texts)
+    layer = ConceptBottleneck(steps=0, enough_agreement=1).fit_layer(lessons.features, lessons)
     return LayerTrial(agreement=float(layer.agreement.mean()))
 
 
@@ -60,8 +58,6 @@ def train_layer(
     model = ConceptBottleneck(
         layer=params.recipe, steps=params.steps, enough_agreement=params.enough_agreement, seed=seed
     )
-    with (
-        lessons_of(run, sample, texts) as lessons,
-        run.database.matrix(sample.backbone, run.strings(train)) as features,
-    ):
-        return run.save_arrays("layer", **asdict(model.fit_layer(features, lessons)))
+    lessons = lessons_of(run, sample, texts)
+    features = run.database.matrix(sample.backbone, run.strings(train))
+    return run.save_arrays("layer", **asdict(model.fit_layer(features, lessons)))

@@ -1,7 +1,6 @@
 """Train concepts on the answers about them, measure how true their names are, and give them people's names."""
 
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Callable
 from dataclasses import asdict, replace
 
 import numpy as np
@@ -37,11 +36,10 @@ def untaught(run: RunContext, layer: NamedLayer, filtered: File) -> TaughtConcep
     return TaughtConcepts(layer=layer, filtered=filtered, priors=priors)
 
 
-@contextmanager
-def _features(run: RunContext, backbone: str, dataset: Dataset) -> Iterator[Callable[[list[str]], np.ndarray]]:
+def _features(run: RunContext, backbone: str, dataset: Dataset) -> Callable[[list[str]], np.ndarray]:
     row = {sha256: row for row, sha256 in enumerate(dict.fromkeys(item.sha256 for item in dataset.images))}
-    with run.database.matrix(backbone, list(row)) as matrix:
-        yield lambda hashes: matrix[np.array([row[sha256] for sha256 in hashes])]
+    matrix = run.database.matrix(backbone, list(row))
+    return lambda hashes: matrix[np.array([row[sha256] for sha256 in hashes])]
 
 
 @step("answers", "Learning from the answers")
@@ -49,8 +47,8 @@ def learn_from_answers(
     run: RunContext, labels: File, renames: list[Edit], manifest: File, backbone: str, layer: NamedLayer, filtered: File
 ) -> TaughtConcepts:
     taught, dataset = _as_it_is(run, layer, filtered), run.dataset(manifest)
-    with _features(run, backbone, dataset) as features:
-        taught.learn(Learner(dataset, features), run.read(labels, ConceptLabels), renames)
+    features = _features(run, backbone, dataset)
+    taught.learn(Learner(dataset, features), run.read(labels, ConceptLabels), renames)
 
     # A concept that the teacher never scored has zeros for its agreement and its text.
     before, place = (

@@ -245,7 +245,9 @@ def near_pairs(images, features, exact=False):
     items = [Item(path=str(n), label="a", sha256=sha, split="train", group=sha) for n, sha in enumerate(hashes)]
     items[-1] = replace(items[-1], split="test")
     signatures = dict(zip(hashes, map(signature, images), strict=True))
-    check = check_copies(items, np.array(features, dtype="f4"), ["test"], None, signatures, exact)
+    check = check_copies(
+        items, np.array(features, dtype="f4"), ["test"], signatures_of=lambda _: signatures, exact=exact
+    )
     return [pair.other.path for pair in check.leaks]
 
 

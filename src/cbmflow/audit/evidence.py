@@ -68,6 +68,8 @@ class DataEvidence:
     """From a content hash."""
     ledger_file: Path
     cache: Path
+    just_grouped: bool = False
+    """Whether the groups of copies are known to be those that these settings give."""
     judge: Callable[[np.ndarray], np.ndarray] | None = None
     """For new images, from features to the logits of a classifier that has seen none of them."""
 

@@ -1,11 +1,14 @@
 """The manifest of a data version: which images it holds, with their labels and splits."""
 
+import json
+import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, zip_longest
 from operator import attrgetter, not_
+from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
@@ -24,6 +27,15 @@ class Item:
     split: str
     group: str
     """Shared by the copies of one picture."""
+
+
+def read_with_items(path: Path) -> Any:
+    """A JSON file, with an `Item` for each image. Their text is shared with every other list of the same images."""
+
+    def convert(members: dict[str, Any]) -> Any:
+        return Item(*map(sys.intern, members.values())) if tuple(members) == Item.__match_args__ else members
+
+    return json.loads(path.read_bytes(), object_hook=convert)
 
 
 class SkippedFile(BaseModel, frozen=True):
@@ -47,6 +59,10 @@ class Dataset(BaseModel, frozen=True):
     bit_depth: int = Field(default=FULL_DEPTH, exclude_if=lambda depth: depth == FULL_DEPTH)
     """What its files of 16 or 32 bits are scaled from."""
 
+    @classmethod
+    def read(cls, manifest: Path) -> "Dataset":
+        return cls.model_validate(read_with_items(manifest))
+
     @property
     def classes(self) -> list[str]:
         return sorted({item.label for item in self.images})
@@ -61,7 +77,10 @@ class Dataset(BaseModel, frozen=True):
     @cached_property
     def _splits(self) -> dict[str, list[Item]]:
         splits = defaultdict(list)
-        for item in sorted(self.images, key=attrgetter("sha256", "label", "path")):
+        in_order = sorted(self.images, key=attrgetter("path"))
+        for field in ("label", "sha256"):  # one at a time, as a key of all three would take more than the items
+            in_order.sort(key=attrgetter(field))
+        for item in in_order:
             splits[item.split].append(item)
         return splits
 
@@ -76,6 +95,8 @@ class Dataset(BaseModel, frozen=True):
         Those are the copies of one picture, and the images of one of the user's groups.
         """
         cohorts = self.columns.get(self.grouped_by, {}) if self.grouped_by else {}
+        if not cohorts:
+            return np.unique([item.group for item in items], return_inverse=True)[1]
         joined, first = scipy.cluster.hierarchy.DisjointSet(item.group for item in items), dict[str, str]()
         for item in items:
             if cohort := cohorts.get(item.path, "").casefold():
@@ -84,6 +105,8 @@ class Dataset(BaseModel, frozen=True):
 
     def without_held_out(self, hashes: Collection[str], splits: Collection[str] = ("val", "test")) -> "Dataset":
         """Without these images and their copies in those splits, unless a split would then be empty."""
+        if not hashes:
+            return self
         groups = {item.group for item in self.images if item.sha256 in hashes}
         thinned = {item.split for item in self.images if item.group not in groups} & set(splits)
         images = [item for item in self.images if item.group not in groups or item.split not in thinned]

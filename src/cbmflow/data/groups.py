@@ -36,6 +36,10 @@ def group_copies(
 def regrouped(group_of: Mapping[str, str], ledger: Ledger) -> set[str]:
     """The images that have parted from, or been joined to, one that the ledger also knows."""
     before = {sha256: ledger.entries[sha256].group for sha256 in group_of if sha256 in ledger.entries}
+    renamed = {
+        name for sha256, group in before.items() if group != group_of[sha256] for name in (group, group_of[sha256])
+    }
+    before = {sha256: group for sha256, group in before.items() if group in renamed or group_of[sha256] in renamed}
     became, came_from = defaultdict(set), defaultdict(set)
     for sha256, group in before.items():
         became[group].add(group_of[sha256])

@@ -58,7 +58,7 @@ def take_in(
 
 def verified(snapshot: Snapshot) -> Dataset:
     """The manifest of a snapshot that DVC has checked out."""
-    dataset = Dataset.model_validate_json(snapshot.manifest.read_bytes())
+    dataset = Dataset.read(snapshot.manifest)
     for item in dataset.images:
         if not (copy := snapshot.file(item.sha256)).is_file() or file_sha256(copy) != item.sha256:
             raise UserError(

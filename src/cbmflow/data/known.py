@@ -23,13 +23,13 @@ class KnownFiles:
         _outwait_the_clock(max((stamp.changed for stamp in self._stamps.values() if stamp), default=0))
 
     def _key(self, found: ListedImage) -> str:
-        return f"{found.path} {found.cell} {tuple(self._stamps[found.file] or ())}"
+        return f"{found.path} {found.cell} {tuple(self._stamps[found.location] or ())}"
 
     def recall(self, found: ListedImage) -> list[str] | None:
         return self._before.pop(self._key(found), None)
 
     def remember(self, found: ListedImage, finding: list[str]) -> None:
-        if self._stamps[found.file]:
+        if self._stamps[found.location]:
             self._now[self._key(found)] = finding
 
     def save(self) -> None:

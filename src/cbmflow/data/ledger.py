@@ -1,13 +1,16 @@
 """The ledger: every image ever seen, with the split that it stays in."""
 
 import base64
-import json
 import sys
-from collections.abc import Callable, Iterator, Mapping
+from codecs import BOM_UTF8
+from collections.abc import Callable, Container, Iterator, Mapping
+from contextlib import contextmanager
 from dataclasses import dataclass, field
+from itertools import islice
 from pathlib import Path
 from typing import Any
 
+import ijson
 from pydantic_core import to_json
 
 from cbmflow.errors import UserError, check_format
@@ -35,14 +38,10 @@ class Ledger:
         """An empty one, if there is no such file."""
         if not path.exists():
             return cls()
-        try:
-            document = json.loads(path.read_text("utf-8-sig"), object_hook=_as_entry)
-            check_format(document["format"], FORMAT, "ledger.json")
-            if not all(isinstance(entry, LedgerEntry) for entry in document["images"].values()):
-                raise ValueError
-            return cls(document["images"], document["paths"])
-        except (ValueError, KeyError, TypeError, AttributeError):
-            raise UserError("ledger.json is damaged. Delete it, and the last recorded one is restored.") from None
+        with _refusing_damage():
+            entries = {sys.intern(sha256): _as_entry(fields) for sha256, fields in _members(path, "images")}
+            paths = {name: sys.intern(sha256) for name, sha256 in _members(path, "paths")}
+        return cls(entries, paths)
 
     def pieces(self) -> Iterator[bytes]:
         """Of its file, which takes 800 bytes an image."""
@@ -53,10 +52,37 @@ class Ledger:
         yield b"\n}\n"
 
 
-def _as_entry(fields: dict[str, Any]) -> Any:
-    """Each is converted as it is read, so that the parsed text is never held as a whole."""
-    if fields.keys() != {"split", "group", "signature"}:
-        return fields
+def recorded_signatures(path: Path, hashes: Container[str]) -> dict[str, bytes]:
+    """Those that the ledger at `path` has."""
+    with _refusing_damage():
+        members = _members(path, "images") if path.exists() else ()
+        return {sha256: _as_entry(fields).signature for sha256, fields in members if sha256 in hashes}
+
+
+@contextmanager
+def _refusing_damage() -> Iterator[None]:
+    try:
+        yield
+    except (ijson.JSONError, ValueError, KeyError, TypeError):
+        raise UserError("ledger.json is damaged. Delete it, and the last recorded one is restored.") from None
+
+
+def _members(path: Path, part: str) -> Iterator[tuple[str, Any]]:
+    """One at a time, as the text would take as much memory again. No part is ever empty."""
+    with path.open("rb") as file:
+        start = file.seek(len(BOM_UTF8) if file.read(len(BOM_UTF8)) == BOM_UTF8 else 0)
+        check_format(_first(ijson.items(file, "format")), FORMAT, "ledger.json")
+        file.seek(start)
+        yield _first(members := ijson.kvitems(file, part))
+        yield from members
+
+
+def _first(values: Iterator[Any]) -> Any:
+    (value,) = islice(values, 1)
+    return value
+
+
+def _as_entry(fields: dict[str, Any]) -> LedgerEntry:
     return LedgerEntry(sys.intern(fields["split"]), fields["group"], base64.b64decode(fields["signature"]))
 
 

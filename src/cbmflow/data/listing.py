@@ -1,6 +1,7 @@
 """What a data source holds, found without reading any image."""
 
 import copy
+import os
 import re
 import unicodedata
 from collections import Counter
@@ -25,7 +26,8 @@ _NUMBER = re.compile(r"-?[0-9]{1,30}(,0{1,2}|(\.[0-9]{1,30})?([eE]\+[0-9]{2})?)"
 
 @dataclass(frozen=True, slots=True)
 class ListedImage:
-    file: Path
+    location: str | Path
+    """Of its file. It is kept as text, as a Path takes five times the memory."""
     path: str
     """Relative to the data folder, for display."""
     label: str
@@ -35,6 +37,13 @@ class ListedImage:
     """Its column and row, if `file` is a Parquet file."""
     cohort: str = ""
     """The user's group, such as a patient. Elsewhere in the code, a group is the copies of one picture."""
+
+    def __post_init__(self) -> None:
+        object.__setattr__(self, "location", str(self.location))
+
+    @property
+    def file(self) -> Path:
+        return Path(self.location)
 
 
 class Stamp(NamedTuple):
@@ -110,13 +119,14 @@ class Listing:
         return sorted({found.label for found in self.files})
 
     @cached_property
-    def stamps(self) -> dict[Path, Stamp | None]:
-        return {file: stamp_of(file) for file in {found.file for found in self.files}}
+    def stamps(self) -> dict[str | Path, Stamp | None]:
+        """By location."""
+        return {file: stamp_of(file) for file in dict.fromkeys(found.location for found in self.files)}
 
     @cached_property
     def key(self) -> str:
         """Changes when any of the files is added, removed, moved or written to, or is listed in another way."""
-        listed = digest_of_many((f.path, f.label, f.split, f.cohort, self.stamps[f.file]) for f in self.files)
+        listed = digest_of_many((f.path, f.label, f.split, f.cohort, self.stamps[f.location]) for f in self.files)
         return digest(listed, self.stray, self.columns, printable(str(self.root)))
 
     def rename(self, names: Mapping[str, str]) -> None:
@@ -199,9 +209,9 @@ def namer(names: Mapping[str, str]) -> Callable[[str], str]:
     return lambda label: names.get(listed(label) or label, label)
 
 
-def stamp_of(file: Path) -> Stamp | None:
+def stamp_of(file: str | Path) -> Stamp | None:
     try:
-        stat = file.stat()
+        stat = os.stat(file)  # noqa: PTH116
     except OSError:
         return None
     return Stamp(stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
@@ -209,4 +219,6 @@ def stamp_of(file: Path) -> Stamp | None:
 
 def printable(name: str) -> str:
     """A file name as valid, composed Unicode."""
+    if name.isascii():
+        return name
     return unicodedata.normalize("NFC", name.encode(errors="surrogateescape").decode(errors="backslashreplace"))

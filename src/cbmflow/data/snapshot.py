@@ -1,8 +1,9 @@
 """A private copy of the user's images, named by content. Every later step reads this copy, never the live folder."""
 
+import sys
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from itertools import chain, groupby
+from itertools import groupby
 from pathlib import Path
 
 from cbmflow import files, limits
@@ -21,6 +22,8 @@ from cbmflow.matrices import spans
 READ_ERROR = "read error"
 EMPTY_ROW = "its row holds no image bytes"
 _LISTED = 10
+_WORTH_A_THREAD = 8192
+"""In bytes. On smaller files, threads mostly wait for each other."""
 
 
 def batches(images: list[ListedImage]) -> Iterator[Sequence[tuple[ListedImage, bytes | None]]]:
@@ -31,7 +34,7 @@ def batches(images: list[ListedImage]) -> Iterator[Sequence[tuple[ListedImage, b
 
     from cbmflow.data.readers.parquet_rows import contents
 
-    for _, together in groupby(images, key=lambda found: found.file):
+    for _, together in groupby(images, key=lambda found: found.location):
         yield from contents(list(together))
 
 
@@ -55,10 +58,11 @@ class Snapshot:
             return pair[0], self._take(*pair, ledger, known)
 
         with ThreadPoolExecutor(4) as pool:
-            unread = batches([found for found in listing.files if found not in results])
-            for found, taken in chain.from_iterable(pool.map(take, batch) for batch in unread):
-                results[found] = taken
-                tick()
+            for batch in batches([found for found in listing.files if found not in results]):
+                size = sum(len(data) if data else _size(listing, found) for found, data in batch)
+                for found, taken in pool.map(take, batch) if size > _WORTH_A_THREAD * len(batch) else map(take, batch):
+                    results[found] = taken
+                    tick()
         ordered = [results[found] for found in listing.files]
         skipped = [SkippedFile(path=path, reason=reason) for path, reason in listing.stray.items()]
         return [r for r in ordered if isinstance(r, HashedImage)], skipped + [
@@ -84,9 +88,10 @@ class Snapshot:
         if found.cell and not stored:
             return SkippedFile(path=found.path, reason=EMPTY_ROW)
         try:
-            if (len(stored) if stored else found.file.stat().st_size) > limits.IMAGE_BYTES:
+            file = found.file
+            if (len(stored) if stored else file.stat().st_size) > limits.IMAGE_BYTES:
                 return SkippedFile(path=found.path, reason=f"larger than {limits.size(limits.IMAGE_BYTES)}")
-            data = stored or found.file.read_bytes()
+            data = stored or file.read_bytes()
             sha256, depth = files.sha256(data), needed_depth(data)
             # An earlier release may have checked only a HEIC file's thumbnail, or seen a deep image as black.
             if sha256 in ledger.entries and not depth and not has_thumbnail(data):
@@ -107,9 +112,10 @@ class Snapshot:
         return _hashed(found, sha256, likeness, depth)
 
     def keep_only(self, hashes: Iterable[str]) -> None:
-        wanted = set(map(_place, hashes))
+        wanted = set(hashes)
         for name in files.names_in(self.root):
-            if name not in wanted and (name.startswith("images/") or name.endswith(files.PARTIAL)):
+            is_wanted = (sha256 := name.rpartition("/")[2]) in wanted and name == _place(sha256)
+            if not is_wanted and (name.startswith("images/") or name.endswith(files.PARTIAL)):
                 (self.root / name).unlink()
 
     def stamp(self) -> str:
@@ -117,7 +123,11 @@ class Snapshot:
 
 
 def _hashed(found: ListedImage, sha256: str, likeness: bytes, depth: int | None) -> HashedImage:
-    return HashedImage(found.path, found.label, sha256, likeness, found.split, found.cohort, depth)
+    return HashedImage(found.path, found.label, sys.intern(sha256), likeness, found.split, found.cohort, depth)
+
+
+def _size(listing: Listing, found: ListedImage) -> int:
+    return stamp.size if (stamp := listing.stamps[found.location]) else 0
 
 
 def _place(sha256: str) -> str:
@@ -136,6 +146,8 @@ def check_readable(
     for label in sorted(set(listing.classes) - {image.label for image in seen}):
         paths = {found.path for found in listing.files if found.label == label}
         raise unreadable_class(label, next(entry for entry in skipped if entry.path in paths))
+    if not skipped and not listing.missing:
+        return
     photos = {name for image in seen for name in (image.path, image.path.rpartition(".")[0])}
 
     def is_metadata(entry: SkippedFile) -> bool:
@@ -162,8 +174,10 @@ class ImageFiles:
     key = "images"
     """As the argument of a cached step: where an image lies changes no result."""
 
-    def __init__(self, snapshot: Snapshot, elsewhere: Mapping[str, Path] | None = None) -> None:
-        self._snapshot, self._elsewhere = snapshot, elsewhere or {}
+    def __init__(self, snapshot: Snapshot, *elsewhere: Mapping[str, Path]) -> None:
+        self._snapshot, self._elsewhere = snapshot, elsewhere
 
     def file(self, sha256: str) -> Path:
-        return self._elsewhere.get(sha256) or self._snapshot.file(sha256)
+        return next((paths[sha256] for paths in self._elsewhere if sha256 in paths), None) or self._snapshot.file(
+            sha256
+        )

@@ -56,23 +56,29 @@ def assign(
 
     split_of: dict[HashedImage, str] = {}
     undecided, loose = [], []
-    for group in sorted(groups, key=lambda group: (-len(groups[group]), digest(seed, group))):
-        members = groups[group]
+    for group, members in groups.items():
         split_of |= {image: image.given for image in members if image.given in ("val", "test")}
-        free = [image for image in members if image not in split_of]
+        free = _free(members)
         is_changed = any(image.sha256 in changed for image in members)
         homes = _homes(members, free, recorded, ledger, shares, is_changed)
         split_of |= homes
         if free and not homes:
-            undecided.append(free)
+            undecided.append(group)
         elif is_changed and len(free) == len(members):
-            loose.append(free)
+            loose.append(group)
+
+    def in_turn(names: list[str]) -> list[list[HashedImage]]:
+        """The images that are free to move, the largest groups first."""
+        names = sorted(names, key=lambda group: (-len(groups[group]), digest(seed, group)))
+        return [_free(groups[group]) for group in names]
 
     sizes = Counter((image.label, split) for image, split in split_of.items())
-    split_of |= _fill(undecided, list(shares), sizes, targets)
+    split_of |= _fill(in_turn(undecided), list(shares), sizes, targets)
     starved = {label for (label, split), target in targets.items() if sizes[label, split] < target / 2}
     ample = {(label, split) for (label, split), target in targets.items() if sizes[label, split] > target}
-    spare = [some for some in loose if any(i.label in starved and (i.label, split_of[i]) in ample for i in some)]
+    spare = [
+        some for some in in_turn(loose) if any(i.label in starved and (i.label, split_of[i]) in ample for i in some)
+    ]
     sizes.subtract((image.label, split_of[image]) for some in spare for image in some)
     split_of |= _fill(spare, list(shares), sizes, targets)
 
@@ -83,8 +89,17 @@ def assign(
     entries = dict(ledger.entries)
     # Where the user put one file in two splits, what was carved for it is the part to remember.
     for image in sorted(images, key=lambda image: image.given not in ("val", "test")):
-        entries[image.sha256] = LedgerEntry(split_of[image], group_of[image.sha256], image.signature)
+        if (entry := LedgerEntry(split_of[image], group_of[image.sha256], image.signature)) != entries.get(
+            image.sha256
+        ):
+            entries[image.sha256] = entry
     return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
+
+
+def _free(members: list[HashedImage]) -> list[HashedImage]:
+    """Those that the user has not held out."""
+    free = [image for image in members if image.given not in ("val", "test")]
+    return members if len(free) == len(members) else free
 
 
 def _homes(
@@ -115,14 +130,17 @@ def _homes(
 
 def _inseparable(images: Sequence[HashedImage], group_of: dict[str, str]) -> dict[str, list[HashedImage]]:
     """The groups of copies, joined wherever they share a cohort. Each is named after the first of its groups."""
-    joined, first = scipy.cluster.hierarchy.DisjointSet(group_of[image.sha256] for image in images), dict[str, str]()
-    for image in images:
-        if image.cohort:
-            joined.merge(first.setdefault(image.cohort, group_of[image.sha256]), group_of[image.sha256])
+    in_cohorts = [image for image in images if image.cohort]
+    joined, first = (
+        scipy.cluster.hierarchy.DisjointSet(group_of[image.sha256] for image in in_cohorts),
+        dict[str, str](),
+    )
+    for image in in_cohorts:
+        joined.merge(first.setdefault(image.cohort, group_of[image.sha256]), group_of[image.sha256])
     name_of = {group: name for groups in joined.subsets() for name in [min(groups)] for group in groups}
     members: dict[str, list[HashedImage]] = defaultdict(list)
     for image in images:
-        members[name_of[group_of[image.sha256]]].append(image)
+        members[name_of.get(group := group_of[image.sha256], group)].append(image)
     return members
 
 

@@ -25,7 +25,9 @@ class Update:
 
 
 def updates(old: Dataset, new: Dataset) -> Iterator[Update]:
-    gone, come = old.images, new.images
+    # Nearly all are unchanged, and a set takes the least memory to tell which.
+    same = set(old.images).intersection(new.images)
+    gone, come = ([item for item in dataset.images if item not in same] for dataset in (old, new))
     for fields, kind in _MATCHES:
         key, waiting, unmatched = attrgetter(*fields), defaultdict[object, list[Item]](list), []
         for item in gone:

@@ -1,6 +1,8 @@
 """The files in a folder, without hidden ones and system clutter."""
 
+import os
 from collections.abc import Iterator
+from operator import attrgetter
 from pathlib import Path
 
 from cbmflow.errors import UserError
@@ -21,22 +23,34 @@ def is_clutter(name: str) -> bool:
     return name.startswith(".") or name.lower() in _CLUTTER
 
 
-def children(folder: Path, strict: bool = True) -> list[Path]:
-    """Unless `strict`, a folder that cannot be listed is empty."""
+def _entries(folder: Path, strict: bool) -> list[os.DirEntry[str]]:
     try:
-        return sorted(path for path in folder.iterdir() if not is_clutter(path.name))
+        with os.scandir(folder) as found:
+            return sorted((entry for entry in found if not is_clutter(entry.name)), key=attrgetter("name"))
     except OSError as error:
         if not strict:
             return []
         raise UserError(f"Cannot list {folder}: {error.strerror}. Check its permissions.") from None
 
 
+def children(folder: Path, strict: bool = True) -> list[Path]:
+    """Unless `strict`, a folder that cannot be listed is empty."""
+    return [folder / entry.name for entry in _entries(folder, strict)]
+
+
+def is_empty(folder: Path) -> bool:
+    return not _entries(folder, strict=True)
+
+
 def walk(folder: Path, above: frozenset[Path] = frozenset(), strict: bool = True) -> Iterator[Path]:
     """Every file under `folder`, in order, without hidden files and system clutter. Links are followed, loops not."""
     if folder.resolve() in above:
         return
-    for child in children(folder, strict):
-        if child.is_dir():
+    for entry in _entries(folder, strict):
+        child = folder / entry.name
+        if entry.is_file(follow_symlinks=False):  # known without asking the disk
+            yield child
+        elif child.is_dir():
             yield from walk(child, above | {folder.resolve()}, strict)
         elif child.is_file() or not child.exists():  # a broken link is reported as unreadable
             yield child

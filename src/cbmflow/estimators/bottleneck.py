@@ -15,6 +15,7 @@ from cbmflow.matrices import Matrix, Subset, UnitRows
 from cbmflow.method import adam, projection, rules
 from cbmflow.method.algebra import choose_device
 from cbmflow.method.layer import HELD_OUT_ROWS, ConceptLayer, Lessons, standardise
+from cbmflow.method.sampling import sample_to_search
 
 Cutoff = float | Literal["auto"]
 _LEAST_TEACHER_ROWS = 10
@@ -195,52 +196,80 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
             >>> other = cbmflow.ConceptBottleneck(lam=0.1, refit=False).fit_head(X, y, cbm.layer_, cbm.concepts_, None)
             >>> assert other.layer_ is cbm.layer_
         """
-        labels = np.unique(as_labels(y, features.shape[0]), return_inverse=True)[1]
-        unnamed = np.arange(len(layer.weight)) >= len(layer.weight) - patterns
+        y, unnamed = as_labels(y, features.shape[0]), np.arange(len(layer.weight)) >= len(layer.weight) - patterns
+        if validation:
+            held_out = check_finite(as_matrix(validation[0], "validation", features.shape[1]), "validation")
+            validation = held_out, as_labels(validation[1], held_out.shape[0])
+        some, labels = sample_to_search(features, y) if self.refit and self.lam is None else (features, y)
+        if (share := len(labels) / len(y)) < 1 and validation:
+            validation = sample_to_search(*validation)
+        self.head_, ease = self._search(some, labels, layer, validation, barred, unnamed, confirmed)
+        if share < 1:
+            self._fit_again(features, y, layer, ease, share)
+        self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
+        self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
+        self.n_features_in_ = features.shape[1]
+        return self
+
+    def _search(
+        self,
+        features: Matrix,
+        y: np.ndarray,
+        layer: ConceptLayer,
+        validation: tuple[Matrix, np.ndarray] | None,
+        barred: np.ndarray | None,
+        unnamed: np.ndarray,
+        confirmed: int,
+    ) -> tuple[SparseHead, np.ndarray]:
+        """The best head, and the ease of each concept in it."""
+        labels = np.unique(y, return_inverse=True)[1]
         usable = np.ones((labels.max() + 1, len(unnamed)), bool) if barred is None else ~barred
         if self.rules == "sensible":
             usable = rules.shown(features, labels, layer, usable, unnamed, 0 if self.nec == "auto" else self.nec)
 
         usable, competing = rules.for_nameless_classes(usable, unnamed)
 
-        def attempt(ease: float) -> rules.Attempt[SparseHead]:
-            allowed = usable if ease else usable & ~competing
-            head = self._fit_on(layer, features, y, validation, ~allowed, np.where(competing, ease or 1, 1))
+        def attempt(ease: float) -> rules.Attempt[tuple[SparseHead, np.ndarray]]:
+            allowed, eases = usable if ease else usable & ~competing, np.where(competing, ease or 1, 1)
+            head = self._fit_on(self._head(), layer, features, y, validation, ~allowed, eases)
             counted = self._counted(layer.transform(features[:HELD_OUT_ROWS]))
             parts = rules.contribution_sizes(counted, head.coef_, head.intercept_)
             share = parts[competing].sum() / max(parts[competing | ~unnamed].sum(), 1e-30)
-            return rules.Attempt(head, head.loss_, float(share))
+            return rules.Attempt((head, eases), head.loss_, float(share))
 
-        if usable[:, competing].any():
-            sizes = np.ones(len(usable)) if self.class_weight == "balanced" else np.bincount(labels)
-            share = confirmed / max(int((~unnamed).sum()), 1)
-            self.head_ = rules.with_fewest_patterns(attempt, float(entropy(sizes)), share)
-        else:
-            self.head_ = attempt(1).head
-        self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
-        self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
-        self.n_features_in_ = features.shape[1]
-        return self
+        if not usable[:, competing].any():
+            return attempt(1).head
+        sizes = np.ones(len(usable)) if self.class_weight == "balanced" else np.bincount(labels)
+        return rules.with_fewest_patterns(attempt, float(entropy(sizes)), confirmed / max(int((~unnamed).sum()), 1))
+
+    def _fit_again(self, features: Matrix, y: np.ndarray, layer: ConceptLayer, ease: np.ndarray, share: float) -> None:
+        """Fit the weights that were chosen on a `share` of the rows to all of them, which need that much less ridge."""
+        head = self.head_
+        used = np.flatnonzero(head.coef_.any(axis=0)).tolist() or [0]
+        whole = self._head().set_params(lam=head.ridge_ * share, alpha=0, refit=False)
+        self._fit_on(whole, layer.select(used), features, y, None, head.coef_[:, used] == 0, ease[used])
+        head.coef_[:, used] = whole.coef_
+        for name in ("intercept_", "nec_", "objective_", "gap_", "ridge_", "converged_"):
+            setattr(head, name, getattr(whole, name))
 
     def _fit_on(
         self,
+        head: SparseHead,
         layer: ConceptLayer,
         features: Matrix,
-        y: Any,
-        validation: tuple[Any, Any] | None,
+        y: np.ndarray,
+        validation: tuple[Matrix, np.ndarray] | None,
         barred: np.ndarray,
         ease: np.ndarray,
     ) -> SparseHead:
         """The lower a concept's `ease` (M,) is under 1, the more a weight on it is penalised."""
         if self.rules == "free":
-            head = self._head().fit(features, y, validation, layer.scaled(ease), barred)
-            head.coef_ = head.coef_ * ease
+            head.coef_ = head.fit(features, y, validation, layer.scaled(ease), barred).coef_ * ease
             return head
         if validation:
-            held_out = check_finite(as_matrix(validation[0], "validation", features.shape[1]), "validation")
-            validation = rules.Present(held_out, layer), validation[1]
+            validation = rules.Present(validation[0], layer), validation[1]
         prices = _PRICE / len(barred) * (1 / ease - 1)
-        return self._head().fit(rules.Present(features, layer), y, validation, barred=barred, prices=prices)
+        return head.fit(rules.Present(features, layer), y, validation, barred=barred, prices=prices)
 
     def _counted(self, activations: np.ndarray) -> np.ndarray:
         return activations.clip(min=0) if self.rules == "sensible" else activations

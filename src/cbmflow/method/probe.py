@@ -6,6 +6,7 @@ import torch
 from cbmflow.matrices import Matrix
 from cbmflow.method.algebra import choose_device, covariance
 from cbmflow.method.loss import LabelledRows
+from cbmflow.method.sampling import sample_to_search
 
 _RIDGES = (1.0, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 
@@ -15,9 +16,13 @@ def fit_dense_probe(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights (K, d) and intercepts. The L2 penalty on standardised features falls while the loss on `val` does."""
     where, classes = choose_device(device), int(train[1].max()) + 1
-    mean, scatter = covariance(train[0], where)
+    searched = sample_to_search(*train)
+    mean, scatter = covariance(searched[0], where)
     centre = mean.float().cpu().numpy()
-    fitting, held_out = (LabelledRows(*rows, np.ones(classes), centre, None, where) for rows in (train, val))
+
+    def examples(features: Matrix, labels: np.ndarray) -> LabelledRows:
+        return LabelledRows(features, labels, np.ones(classes), centre, None, where)
+
     deviation = scatter.diagonal().clamp(min=0).sqrt()
     unit = torch.where(deviation > 1e-6 * mean.abs() + 1e-30, 1 / deviation, 0)
     variances, axes = torch.linalg.eigh(scatter * unit * unit[:, None])
@@ -25,7 +30,7 @@ def fit_dense_probe(
     basis = torch.block_diag(axes.T * unit, axes.new_ones(1, 1))
     penalised = torch.nn.functional.pad(torch.ones_like(unit), (0, 1))
 
-    def fit(start: torch.Tensor, ridge: float) -> torch.Tensor:
+    def fit(fitting: LabelledRows, start: torch.Tensor, ridge: float) -> torch.Tensor:
         # Along the features' own axes, scaled by about the curvature there, L-BFGS needs few steps.
         step = (0.25 * variances / classes + ridge * penalised).rsqrt()
         free = start / step
@@ -42,11 +47,15 @@ def fit_dense_probe(
         optimiser.step(objective)
         return free * step
 
-    best, least = fitting.priors_only(), np.inf
+    fitting, held_out = examples(*searched), examples(*sample_to_search(*val))
+    best, least, chosen = fitting.priors_only(), np.inf, _RIDGES[0]
     for ridge in _RIDGES:
-        trial = fit(best, ridge)
+        trial = fit(fitting, best, ridge)
         if (loss := held_out.score(trial @ basis)[0]) > least:
             break
-        best, least = trial, loss
+        best, least, chosen = trial, loss, ridge
+    if (share := fitting.count / len(train[1])) < 1:  # more rows need less of a penalty
+        del fitting, held_out
+        best = fit(examples(*train), best, chosen * share)
     theta = (best @ basis).cpu().numpy()
     return np.ascontiguousarray(theta[:, :-1]), theta[:, -1] - theta[:, :-1] @ centre

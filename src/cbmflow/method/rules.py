@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 import numpy as np
+import scipy
 
 from cbmflow.matrices import Matrix, UnitRows, spans
 
@@ -62,7 +63,7 @@ def class_means(features: Matrix, labels: np.ndarray) -> np.ndarray:
     """(K, d), for labels from 0 to K - 1."""
     sums = np.zeros((labels.max() + 1, features.shape[1]))
     for rows in spans(len(labels)):
-        np.add.at(sums, labels[rows], features[rows])
+        sums += scipy.sparse.eye_array(len(sums), format="csc")[:, labels[rows]] @ features[rows]
     return sums / np.bincount(labels).clip(min=1)[:, None]
 
 

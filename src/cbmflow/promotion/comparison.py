@@ -1,6 +1,5 @@
 """The evidence that the gate weighs: two versions on the same validation images, and the labels that were added."""
 
-from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -50,12 +49,13 @@ class AddedLabels:
     """The classes in which it does so far less often than on its validation images."""
 
 
-def labels_by_content(dataset: Dataset) -> dict[str, set[str]]:
+def labels_by_content(dataset: Dataset) -> dict[str, frozenset[str]]:
     """Of the training and validation images."""
-    labels = defaultdict(set)
+    labels, alone = dict[str, frozenset[str]](), {label: frozenset([label]) for label in dataset.classes}
     for item in dataset.images:
         if item.split != "test":
-            labels[item.sha256].add(item.label)
+            own = alone[item.label]  # shared, as a set for each image would take more than the images
+            labels[item.sha256] = labels[item.sha256] | own if item.sha256 in labels else own
     return labels
 
 

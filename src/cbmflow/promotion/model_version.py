@@ -1,6 +1,8 @@
 """A version as it is compared with another: its model, the data that it was made from, and its settings."""
 
 from collections.abc import Callable, Iterator, Mapping, Sequence
+from functools import cached_property
+from operator import attrgetter
 from typing import Any
 
 import numpy as np
@@ -8,7 +10,7 @@ import numpy as np
 from cbmflow.data.dataset import Dataset, Item
 from cbmflow.edits import Edit, in_force
 from cbmflow.encoders.spec import EncoderSpec
-from cbmflow.files import digest
+from cbmflow.files import digest, digest_of_many
 from cbmflow.method.bottleneck import Bottleneck
 from cbmflow.params import Params
 
@@ -48,10 +50,12 @@ class ModelVersion:
         self.critical = {(s["label"], s["kind"]): s["what"] for s in shortcuts if s["severity"] == "critical"}
         """Shortcuts are the only findings that can be critical and that rest on train and val alone."""
 
-    @property
+    @cached_property
     def basis(self) -> str:
         """All that it is made from, but for its edits."""
-        return digest(self.dataset, self._pool, self.backbone.fingerprint, model_settings(self.params))
+        images = digest_of_many(map(attrgetter(*Item.__match_args__), self.dataset.images if self.dataset else ()))
+        rest = self.dataset and self.dataset.model_dump(exclude={"images"})
+        return digest(images, rest, self._pool, self.backbone.fingerprint, model_settings(self.params))
 
     @property
     def spent(self) -> set[str]:

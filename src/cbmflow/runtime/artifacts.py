@@ -1,8 +1,7 @@
 """The files that steps hand to each other. Each is named with its digest, so it can be part of a cache key."""
 
 import json
-from collections.abc import Iterator, Mapping, Sequence
-from contextlib import contextmanager, nullcontext
+from collections.abc import Mapping, Sequence
 from functools import cached_property
 from pathlib import Path
 from typing import Any, TypeVar
@@ -12,7 +11,7 @@ import safetensors.numpy
 from pydantic import BaseModel, TypeAdapter
 
 from cbmflow import files
-from cbmflow.data.dataset import Dataset, Item
+from cbmflow.data.dataset import Dataset, Item, read_with_items
 from cbmflow.encoders.spec import PACKED, EncoderSpec
 from cbmflow.matrices import Matrix
 from cbmflow.model_folder import ModelFolder
@@ -88,8 +87,11 @@ class Artifacts:
     def dataset(self, manifest: File) -> Dataset:
         """All steps share one copy."""
         if manifest.sha256 not in self._datasets:
-            self._datasets[manifest.sha256] = self.read(manifest, Dataset)
+            self._datasets[manifest.sha256] = Dataset.read(self.path(manifest))
         return self._datasets[manifest.sha256]
+
+    def items(self, file: File) -> list[Item]:
+        return read_with_items(self.path(file))
 
     def save_long(self, name: str, value: Any) -> File:
         """`save`, for what has an entry for each image."""
@@ -123,10 +125,10 @@ class Artifacts:
         hashes, labels = [item.sha256 for item in items], [item.label for item in items]
         return Split(images=self.save_long("images.json", hashes), labels=self.save_long("labels.json", labels))
 
-    @contextmanager
-    def labelled(self, rows: TrainingRows, split: Split) -> Iterator[tuple[Matrix, np.ndarray]]:
+    def labelled(self, rows: TrainingRows, split: Split) -> tuple[Matrix, np.ndarray]:
         """The features and the class numbers of one of the two splits of `rows`."""
         number = {label: k for k, label in enumerate(rows.classes)}
-        stored = nullcontext(self.arrays(split.features)["features"]) if split.features else None
-        with stored or self.database.matrix(rows.backbone.fingerprint, self.strings(split.images)) as features:
-            yield features, np.array([number[label] for label in self.strings(split.labels)])
+        labels = np.array([number[label] for label in self.strings(split.labels)])
+        if split.features:
+            return self.arrays(split.features)["features"], labels
+        return self.database.matrix(rows.backbone.fingerprint, self.strings(split.images)), labels

@@ -17,6 +17,7 @@ from cbmflow import files
 from cbmflow.logs import log
 from cbmflow.runtime.artifacts import File
 from cbmflow.runtime.context import RunContext, StepRun
+from cbmflow.runtime.memory import release_memory
 from cbmflow.runtime.software import code_version
 
 P = ParamSpec("P")
@@ -78,6 +79,8 @@ def step(
             result, hit = attempt(cached, run, *args, **kwargs)
             if hit and not (all(map(run.is_whole, _files_in(result))) and (not holds or holds(run, result))):
                 result, _ = attempt(cached.with_options(refresh_cache=True), run, *args, **kwargs)
+            if not hit:
+                release_memory()
             run.cache_used.update(part for file in _files_in(result) for part in file.path.split("/"))
             return result
 

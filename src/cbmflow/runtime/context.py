@@ -39,6 +39,8 @@ class RunContext(Artifacts):
         self.flow_runs: list[str] = []
         self.step_runs: list[StepRun] = []
         self.encoders_used: set[str] = set()
+        self.just_grouped: str | None = None
+        """The digest of a manifest whose copies were grouped by this code, under these settings."""
         self.embedded: set[str] = set()
         """The content hashes of the images that it had to embed."""
 

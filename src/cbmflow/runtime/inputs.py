@@ -93,7 +93,7 @@ def _from_snapshot(workspace: Workspace, params: Params, source: Source) -> Inpu
     workspace.create()
     if not workspace.store.exists():
         (workspace.private / _FROM_SNAPSHOT).touch()
-    images = Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).images
+    images = Dataset.read(workspace.snapshot.manifest).images
     counts = dict(sorted(Counter(item.label for item in images).items()))
     if source == "snapshot":
         return Inputs(workspace, params, counts, None, [])
@@ -147,7 +147,7 @@ def _read(workspace: Workspace, params: Params, source: Source) -> Inputs:
     sources = open_sources(params, workspace.path_of)
     if params.data.path is None:
         manifest = workspace.snapshot.manifest
-        if manifest.exists() and not Dataset.model_validate_json(manifest.read_bytes()).synthetic:
+        if manifest.exists() and not Dataset.read(manifest).synthetic:
             raise UserError(
                 f"{workspace.root} was trained on your images, but its params.yaml names no data.path. Give the "
                 "folder, as in: cbmflow run photos"

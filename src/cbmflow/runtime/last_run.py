@@ -53,7 +53,7 @@ class LastRun:
     def if_nothing_is_new(self) -> RunResult | None:
         with suppress(OSError, ValueError, KeyError):
             stored = json.loads(self._file.read_bytes())
-            if self._inputs and stored["key"] == self._key(Path(stored["result"]["report"])):
+            if self._inputs == stored["inputs"] and stored["key"] == self._key(Path(stored["result"]["report"])):
                 return TypeAdapter(RunResult).validate_python(stored["result"])
         return None
 
@@ -65,7 +65,7 @@ class LastRun:
             given = {field.name: getattr(again, field.name) for field in fields(again) if field.init}
             key = self._key(result.report)
             if reader_of(self._workspace).aliases().get(CHAMPION) == result.champion:  # a promotion takes no lock
-                files.write(self._file, files.json_bytes({"key": key, "result": given}))
+                files.write(self._file, files.json_bytes({"inputs": self._inputs, "key": key, "result": given}))
 
     def _has_other_settings(self) -> bool:
         """A person may have changed them during the run."""

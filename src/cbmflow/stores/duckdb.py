@@ -3,9 +3,12 @@
 import json
 import shutil
 import tempfile
+import threading
 import time
+from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from functools import partial
 from itertools import chain
 from pathlib import Path
 from typing import Any
@@ -18,7 +21,8 @@ import pyarrow.parquet as pq
 from cbmflow import files
 from cbmflow.concepts.llm.questions import Reply
 from cbmflow.errors import CbmflowError, check_format
-from cbmflow.stores.disk_matrix import DiskMatrix
+from cbmflow.matrices import Matrix
+from cbmflow.stores.read_embeddings import ReadEmbeddings
 from cbmflow.stores.workspace import Workspace
 
 FORMAT = 1
@@ -28,8 +32,9 @@ _QUICKLY_COPIED = 64 * 2**20
 _WORTH_A_COPY = 0.25
 """The share of a larger store's size that the shards must have."""
 _WRITING: dict[str, Any] = {"autoinstall_known_extensions": False}
-# By default DuckDB keeps what it has read until it fills most of the memory. A writer needs room for the whole index.
-_READING: dict[str, Any] = _WRITING | {"memory_limit": "1GB", "threads": 2}
+# By default DuckDB keeps what it has read until it fills most of the memory.
+_READING: dict[str, Any] = _WRITING | {"memory_limit": "500MB", "threads": 2}
+_WRITER_BYTES, _INDEX_BYTES_A_ROW = 300 * 2**20, 400
 _SCHEMA = f"""
 BEGIN;
 CREATE TABLE meta (key TEXT PRIMARY KEY, value TEXT);
@@ -66,6 +71,8 @@ class Database:
     def __init__(self, workspace: Workspace) -> None:
         self.path, self.pending = workspace.store, workspace.pending
         self._log = self.path.with_suffix(".duckdb.wal")
+        self._read = defaultdict[str, ReadEmbeddings](partial(ReadEmbeddings, self.path.parent))
+        self._reading = threading.Lock()
         if not self.path.exists():
             with self._replacement() as fresh, duckdb.connect(fresh) as connection:
                 connection.execute(_SCHEMA)
@@ -111,7 +118,9 @@ class Database:
             shutil.copy(self.path, copy)
             with duckdb.connect(copy, config=_WRITING) as connection:
                 _hide_progress(connection)
+                _limit_memory(connection)
                 for shard in _tables(shards):
+                    _limit_memory(connection, shard)
                     connection.register("shard", shard)
                     connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
                 yield connection
@@ -153,6 +162,7 @@ class Database:
         """Drop the embeddings of the affected content hashes, unless `meta` has the key `change`, and add it."""
         if self._meta(change):
             return
+        self._read.clear()
         with self._changing() as connection:
             embedded = connection.sql("SELECT DISTINCT sha256 FROM embeddings").fetchall()
             affected = [sha256 for (sha256,) in embedded if is_affected(sha256)]
@@ -166,37 +176,26 @@ class Database:
         with self._open() as connection:
             return bool(connection.execute("SELECT 1 FROM embeddings WHERE encoder = ? LIMIT 1", [encoder]).fetchall())
 
-    @contextmanager
-    def matrix(self, encoder: str, hashes: Sequence[str]) -> Iterator[DiskMatrix]:
+    def matrix(self, encoder: str, hashes: Sequence[str]) -> Matrix:
         """(hashes, features) float32, in the order given. The rows wait on disk, and the database is closed again."""
-        wanted, is_read = np.array(hashes, dtype=bytes), np.zeros(len(hashes), dtype=bool)
-        wanted = wanted[order := wanted.argsort()]
-        with tempfile.TemporaryFile(dir=self.path.parent) as file:
-            rows = DiskMatrix(file, len(hashes))
-            for batch in filter(len, self._vectors(encoder, hashes)):
-                found = np.array(batch["sha256"].to_pylist(), dtype=bytes)
-                first, end = wanted.searchsorted(found, "left"), wanted.searchsorted(found, "right")
-                positions = order[[place for span in zip(first, end, strict=True) for place in range(*span)]]
-                vectors = batch["vector"].flatten().to_numpy().reshape(len(found), -1)
-                rows.put(positions, vectors.repeat(end - first, axis=0))
-                is_read[positions] = True
-            if not is_read.all():
-                raise CbmflowError(f"Embeddings were removed from {self.path} during the run. Run again.")
-            yield rows
+        with self._reading:
+            try:
+                return self._read[encoder].of(hashes, partial(self._vectors, encoder))
+            except KeyError:
+                raise CbmflowError(f"Embeddings were removed from {self.path} during the run. Run again.") from None
 
-    def _vectors(self, encoder: str, hashes: Sequence[str]) -> Iterator[pa.RecordBatch]:
-        """Those of `hashes` and perhaps others, in any order. The store's come last, and so count."""
+    def _vectors(self, encoder: str, hashes: pa.Array) -> Iterator[pa.RecordBatch]:
+        """The store's come last, and so count."""
         for shard in self._waiting(encoder, "sha256", "vector"):
             yield from shard.to_batches()
         with self._open() as connection:
-            connection.register("wanted", pa.table({"sha256": pa.array(hashes, pa.string())}))
+            connection.register("wanted", pa.table({"sha256": hashes}))
             query = "SELECT sha256, vector FROM embeddings WHERE encoder = ? AND sha256 IN (FROM wanted)"
             yield from connection.sql(query, params=[encoder]).to_arrow_reader(2048)
 
     def embeddings(self, encoder: str, hashes: Sequence[str]) -> np.ndarray:
         """`matrix`, in memory."""
-        with self.matrix(encoder, hashes) as rows:
-            return rows[:]
+        return self.matrix(encoder, hashes)[:]
 
     def answers(self) -> dict[str, Reply]:
         with self._open() as connection:
@@ -273,6 +272,13 @@ def _tables(shards: Sequence[Path], **options: Any) -> Iterator[pa.Table]:
         except (pa.ArrowInvalid, FileNotFoundError):  # a power cut may leave one empty
             continue
         yield table
+
+
+def _limit_memory(connection: duckdb.DuckDBPyConnection, shard: pa.Table | None = None) -> None:
+    """A writer needs room for the whole index, and for a few copies of what it inserts."""
+    ((rows,),) = connection.sql("SELECT count(*) FROM embeddings").fetchall()
+    limit = _WRITER_BYTES + _INDEX_BYTES_A_ROW * rows + (4 * shard.nbytes if shard else 0)
+    connection.execute(f"SET threads = 2; SET memory_limit = '{limit} bytes'")
 
 
 def _hide_progress(connection: duckdb.DuckDBPyConnection) -> None:

@@ -12,6 +12,7 @@ from ruamel.yaml import YAML, YAMLError
 from cbmflow import files
 from cbmflow.errors import CbmflowError, UserError
 from cbmflow.params import parse, render
+from cbmflow.stores import dvc_folders
 from cbmflow.stores.layout import DVC_CONFIG, LEDGER, METRICS, PARAMS, RAW_CONCEPTS, SNAPSHOT, VERSIONED
 
 STAGE = "cbmflow"
@@ -77,11 +78,11 @@ def record(root: Path, check: Callable[[], object]) -> dict[str, str]:
     path = root / "dvc.lock"
     with _stage(root) as stage, stage.repo.lock:
         check()
-        stage.save(run_cache=False)
+        stage.save_deps()
         for out in stage.outs:
-            out.commit(relink=False)
+            _commit(out)
         check()
-        if any(out.use_cache and out.changed_cache() for out in stage.outs):  # DVC only logs a copy that failed
+        if not _is_cached(stage):  # DVC only logs a copy that failed
             raise CbmflowError(
                 f"DVC could not copy the data to {stage.repo.cache.local.path}. Check that its disk is not full and "
                 "that it can be written to, and run again."
@@ -90,6 +91,25 @@ def record(root: Path, check: Callable[[], object]) -> dict[str, str]:
         lock.setdefault("stages", {}).update(to_lockfile(stage))
         files.write(path, dumps_yaml(lock).encode())
         return {out.def_path: out.hash_info.value for out in stage.outs}
+
+
+def _commit(out: Any) -> None:
+    from dvc_data.hashfile.hash_info import HashInfo
+    from dvc_data.hashfile.meta import Meta
+
+    if out.def_path != SNAPSHOT or not out.use_cache:
+        out.save()
+        out.commit(relink=False)
+        return
+    out.ignore()
+    version = dvc_folders.record(out.cache, Path(out.fs_path), out.hash_info.value or "")
+    out.hash_info, out.meta = HashInfo("md5", version.md5), Meta(isdir=True, size=version.size, nfiles=version.files)
+
+
+def _is_cached(stage: Any) -> bool:
+    return all(
+        out.hash_info and dvc_folders.holds_all(out.cache, out.hash_info.value) for out in stage.outs if out.use_cache
+    )
 
 
 def md5_of(data: bytes) -> str:
@@ -137,7 +157,7 @@ def locked_stage(lock: bytes) -> dict[str, Any]:
 def is_cached(root: Path) -> bool:
     """Whether DVC's cache holds everything that dvc.lock names."""
     with _stage(root) as stage:
-        return not any(out.use_cache and out.changed_cache() for out in stage.outs)
+        return _is_cached(stage)
 
 
 def recorded_ledger(root: Path) -> Path | None:
@@ -156,18 +176,12 @@ def recorded_ledger(root: Path) -> Path | None:
         return Path(out.cache_path)
 
 
-def cached_files(root: Path, version: str) -> dict[str, Path]:
-    """Where DVC's cache would keep each file of a version of a folder, by the file's name, if it knows the version."""
+def cached_files(root: Path, version: str) -> dvc_folders.CachedFiles:
     with project(root) as repo:
-        cache = repo.cache.local
-        return {Path(name).name: Path(cache.oid_to_path(md5)) for name, md5 in folder_contents(cache, version).items()}
+        return dvc_folders.CachedFiles(repo.cache.local, version)
 
 
-def folder_contents(cache: Any, version: str) -> dict[str, str]:
-    """The hash of each file, by its path in the folder."""
-    from dvc_data.hashfile.hash_info import HashInfo
-    from dvc_data.hashfile.tree import Tree
-
-    if not version.endswith(".dir") or not cache.exists(version):
-        return {}
-    return {"/".join(parts): info.value for parts, _, info in Tree.load(cache, HashInfo("md5", version))}
+def knows(root: Path, version: str) -> bool:
+    """Whether DVC's cache has the list of a folder's files."""
+    with project(root) as repo:
+        return version.endswith(".dir") and repo.cache.local.exists(version)

@@ -11,7 +11,7 @@ from cbmflow import files
 from cbmflow.data.dataset import Dataset
 from cbmflow.logs import log
 from cbmflow.promotion.status import rivals
-from cbmflow.stores import dvc, git, recipes
+from cbmflow.stores import dvc, dvc_folders, git, recipes
 from cbmflow.stores.duckdb import Database
 from cbmflow.stores.layout import PARAMS, SNAPSHOT
 from cbmflow.stores.mlflow.registry import Registry
@@ -71,7 +71,7 @@ def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
         images = {
             Path(name).name
             for recipe in needed
-            for name in dvc.folder_contents(repo.cache.local, recipe.outs[SNAPSHOT])
+            for name, _ in dvc_folders.contents(repo.cache.local, recipe.outs[SNAPSHOT])
         }
     reports = [workspace.root / "reports" / workspace.report_name(registry.is_own, names[n]) for n in found.dropped]
     reports += [path for n in found.dropped if registry.is_own for path in workspace.root.glob(f"reports/audit-v{n}-*")]
@@ -82,7 +82,7 @@ def plan(workspace: Workspace, registry: Registry, keep: int | None) -> Plan:
     found.add("results of earlier runs", list(_stale(workspace, set(in_use["files"]), note)) if in_use else [])
     if workspace.store.exists():
         if workspace.snapshot.manifest.exists():
-            images |= {i.sha256 for i in Dataset.model_validate_json(workspace.snapshot.manifest.read_bytes()).images}
+            images |= {i.sha256 for i in Dataset.read(workspace.snapshot.manifest).images}
         # Changed settings may name an encoder that an unfinished run has begun to use.
         settled = in_use and in_use["params"] == files.file_sha256(workspace.root / PARAMS)
         known = settled and written.keys() <= set(names.values())
@@ -121,7 +121,7 @@ def _objects(
     # As text, since DVC refuses a whole history for one invalid file in it.
     committed = set(re.findall(r"md5: (\w+(?:\.dir)?)", git.past_changes(workspace.root, "*.dvc", "*dvc.lock")))
     used |= committed - {md5 for recipe in written.values() for md5 in recipe.outs.values()}
-    manifests = {dvc.folder_contents(cache, md5).get(workspace.snapshot.manifest.name) for md5 in ours}
+    manifests = {dict(dvc_folders.contents(cache, md5)).get(workspace.snapshot.manifest.name) for md5 in ours}
     gone = recipes.objects(cache, {md5 for recipe in unneeded for md5 in recipe.outs.values()})
     gone -= recipes.objects(cache, used) | ours | manifests
     return [path for md5 in sorted(gone) if (path := Path(cache.oid_to_path(md5))).exists()]

@@ -36,7 +36,7 @@ def with_recorded_reasons(dataset: Dataset, snapshot: Snapshot) -> Dataset:
     A DICOM or a TIFF was once not named as such, and an unlabelled test/images was once a class that train lacks.
     """
     try:
-        recorded = Dataset.model_validate_json(snapshot.manifest.read_bytes()) if dataset.skipped else dataset
+        recorded = Dataset.read(snapshot.manifest) if dataset.skipped else dataset
     except (FileNotFoundError, ValueError):
         return dataset
     if dataset.model_copy(update={"skipped": recorded.skipped, "untaught": recorded.untaught}) != recorded:

@@ -52,14 +52,14 @@ class RegisteredVersion(ModelVersion):
             params = dict(flatten(migrations.recorded_settings(parse((attached / PARAMS).read_bytes()))))
         self.images = dvc.cached_files(workspace.root, tags["data_version"])
         """Where DVC's cache would keep each, by content hash."""
-        manifest = self.images.pop(workspace.snapshot.manifest.name, None)
-        dataset = Dataset.model_validate_json(manifest.read_bytes()) if manifest and manifest.exists() else None
+        manifest = self.images.get(workspace.snapshot.manifest.name)
+        dataset = Dataset.read(manifest) if manifest and manifest.exists() else None
         shortcuts, model = self.record.shortcuts.get("found", []), (self.folder.backbone, self.folder.bottleneck)
         key = files.digest(number, tags["model_id"], dataset and tags["data_version"], params, shortcuts, edits)
         super().__init__(key, number, model, dataset, params, shortcuts, edits, tags.get("raw_concept_version"))
 
     def has_images(self) -> bool:
-        return bool(self.dataset) and all(path.exists() for path in self.images.values())
+        return bool(self.dataset) and self.images.are_there()
 
     def require_images(self) -> Dataset:
         if not self.dataset or not self.has_images():
@@ -140,8 +140,8 @@ class ModelVersions:
             database = self._database
             missing = set(database.missing(spec.fingerprint, hashes))
             stored = [sha256 for sha256 in hashes if sha256 not in missing]
-            with database.matrix(spec.fingerprint, stored) as rows:
-                yield from ((stored[some], rows[some]) for some in spans(len(stored), 2048))
+            rows = database.matrix(spec.fingerprint, stored)
+            yield from ((stored[some], rows[some]) for some in spans(len(stored), 2048))
         paths = {sha256: path for sha256 in sorted(missing) if (path := self.locate(sha256))}
         if not (left := list(paths)):
             return

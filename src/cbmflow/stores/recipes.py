@@ -15,7 +15,7 @@ from cbmflow.edits import Edit
 from cbmflow.errors import CbmflowError, UserError, check_format
 from cbmflow.params import RegistryParams, parse
 from cbmflow.promotion.status import VersionStatus, rolled_back
-from cbmflow.stores import dvc, edit_log
+from cbmflow.stores import dvc, dvc_folders, edit_log
 from cbmflow.stores.layout import EDIT_IMAGES, EDITS, PARAMS, RECIPES, SNAPSHOT
 from cbmflow.stores.mlflow.tags import read_statuses
 from cbmflow.stores.workspace import EncoderChoice, Workspace
@@ -83,7 +83,7 @@ def write_all(workspace: Workspace, registry: Registry) -> None:
 
 def _from_registry(workspace: Workspace, registry: Registry, status: VersionStatus) -> Recipe | None:
     # A shared registry may hold versions that were made elsewhere.
-    if not dvc.cached_files(workspace.root, status.data_version or ""):
+    if not dvc.knows(workspace.root, status.data_version or ""):
         return None
     with registry.attached(status.version, ["dvc.lock", PARAMS, EDITS]) as attached:
         if not all((attached / name).exists() for name in ("dvc.lock", PARAMS)):
@@ -129,7 +129,7 @@ def find(workspace: Workspace, reference: str) -> Recipe:
 
 def objects(cache: Any, outs: Iterable[str]) -> set[str]:
     """These hashes, with those of the files in any folder among them."""
-    return {md5 for out in outs for md5 in (out, *dvc.folder_contents(cache, out).values())}
+    return {md5 for out in outs for md5 in (out, *dict(dvc_folders.contents(cache, out)).values())}
 
 
 def _infos(hashes: Iterable[str]) -> list[Any]:
@@ -177,7 +177,7 @@ def restore(workspace: Workspace, recipe: Recipe, remote: str | None, into: Work
         into.create()
         for key, frozen in recipe.encoders.items():
             into.freeze(key, frozen)
-        inner = dvc.folder_contents(cache, recipe.outs[SNAPSHOT])
+        inner = dict(dvc_folders.contents(cache, recipe.outs[SNAPSHOT]))
         places = {name: md5 for name, md5 in recipe.outs.items() if name != SNAPSHOT}
         for name, md5 in (places | {f"{SNAPSHOT}/{name}": md5 for name, md5 in inner.items()}).items():
             if not (path := Path(into.root, name).resolve()).is_relative_to(into.root):

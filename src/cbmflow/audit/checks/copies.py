@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
+from operator import attrgetter
 from typing import Literal
 
 import numpy as np
@@ -15,7 +16,7 @@ from cbmflow.data.dataset import Item
 from cbmflow.data.decode import decode
 from cbmflow.data.details import Details
 from cbmflow.data.groups import group_copies
-from cbmflow.data.ledger import Ledger
+from cbmflow.data.ledger import Ledger, recorded_signatures
 from cbmflow.data.likeness import THUMBNAIL_FROM, Signatures, signature
 from cbmflow.data.listing import SPLITS
 from cbmflow.data.overlap import share_pixels
@@ -28,6 +29,9 @@ _NEIGHBOURS = 8
 _FRAMES_OF_A_VIEW = 3
 _CRITICAL_SHARE = 0.05
 _NOTABLE_SHARE = 0.01
+
+SignaturesOf = Callable[[set[str]], Mapping[str, bytes]]
+"""By content hash."""
 
 
 @dataclass(frozen=True)
@@ -65,15 +69,18 @@ def _near_duplicates(
     items: Sequence[Item],
     earlier: SimilarRows,
     rows: np.ndarray,
-    group_of: Mapping[str, str],
-    signatures: Mapping[str, bytes] | None,
+    group_of: Callable[[Item], str],
+    signatures_of: SignaturesOf | None,
 ) -> Iterator[tuple[int, Item]]:
     nearest, cosines = earlier.nearest(rows, _NEIGHBOURS)
     # Where all the images are much alike, a near duplicate has to be nearer still.
     least = max(_LEAST_COSINE, 1 - _CLOSER_THAN_USUAL * (1 - np.median(cosines[:, 1])))
-    for n in np.flatnonzero(cosines[:, 0] >= least):
-        others = [items[other] for other in nearest[n, : len(earlier)]]
-        groups = [group_of[other.sha256] for other in others]
+    close, nearest = np.flatnonzero(cosines[:, 0] >= least), nearest[:, : len(earlier)]
+    involved = {items[row].sha256 for row in np.union1d(rows[close], nearest[close])}
+    signatures = signatures_of(involved) if signatures_of and involved else None
+    for n in close:
+        others = [items[other] for other in nearest[n]]
+        groups = list(map(group_of, others))
         distinct = sorted(set(map(groups.index, groups)))
         images = [items[rows[n]], *(others[k] for k in distinct)]
         if not (signatures and _are_frames([signatures[image.sha256] for image in images], cosines[n, distinct])):
@@ -84,20 +91,20 @@ def check_copies(
     items: Sequence[Item],
     features: Matrix,
     held_out: Sequence[str],
-    group_of: Mapping[str, str] | None = None,
-    signatures: Mapping[str, bytes] | None = None,
+    group_of: Callable[[Item], str] = attrgetter("group"),
+    signatures_of: SignaturesOf | None = None,
     exact: bool = False,
     confirm: Callable[[Item, Item], bool] = lambda one, other: True,
 ) -> CopySearch:
     """Look for each image of the splits in `held_out` in the splits before it. `features` has a row for each item.
 
-    `group_of` takes the place of the items' own groups, and `signatures` tell a fixed camera's frames from near
-    duplicates: both are by content hash. With `exact`, near duplicates are not looked for. Each must pass `confirm`.
+    Signatures tell a fixed camera's frames from near duplicates. With `exact`, near duplicates are not looked for. Each
+    must pass `confirm`.
     """
-    group_of = group_of or {item.sha256: item.group for item in items}
-    groups: dict[str, list[Item]] = defaultdict(list)
+    sizes, groups = Counter(map(group_of, items)), defaultdict[str, list[Item]](list)
     for item in items:
-        groups[group_of[item.sha256]].append(item)
+        if sizes[group_of(item)] > 1:
+            groups[group_of(item)].append(item)
     ranks, earlier = np.array([SPLITS.index(item.split) for item in items]), SimilarRows(features)
     found: dict[str, list[Pair]] = {split: [] for split in held_out}
     for rank, split in enumerate(SPLITS):
@@ -105,11 +112,11 @@ def check_copies(
         rows = np.flatnonzero(ranks == rank)
         if split not in held_out or not len(earlier) or not len(rows):
             continue
-        near = {} if exact else dict(_near_duplicates(items, earlier, rows, group_of, signatures))
+        near = {} if exact else dict(_near_duplicates(items, earlier, rows, group_of, signatures_of))
         leaks = found[split]
         for row in rows.tolist():
             image = items[row]
-            if copies := [copy for copy in groups[group_of[image.sha256]] if SPLITS.index(copy.split) < rank]:
+            if copies := [copy for copy in groups.get(group_of(image), ()) if SPLITS.index(copy.split) < rank]:
                 leaks.append(_pair(image, next((copy for copy in copies if copy.sha256 == image.sha256), copies[0])))
             elif row in near and confirm(image, near[row]):
                 leaks.append(Pair(image, near[row], "near"))
@@ -159,23 +166,29 @@ def findings(check: CopySearch, labelled: int | None, audited: int, new: bool) -
 
 class CopyCheck(DataCheck):
     def run(self, evidence: DataEvidence) -> CheckResult:
-        """The images are grouped again, as the manifest may be that of a model trained under another setting."""
         items = [item for split in SPLITS for item in evidence.dataset.split(split)]
-        signatures = {sha256: entry.signature for sha256, entry in Ledger.read(evidence.ledger_file).entries.items()}
-        signatures = {
-            item.sha256: signatures.get(item.sha256)
-            or signature(decode(evidence.image_file(item.sha256), THUMBNAIL_FROM))
-            for item in items
-        }
-        details, exact = Details(evidence.cache, evidence.image_file), evidence.exact_copies
-        group_of = group_copies(signatures, Ledger(), details, similar=not exact)[0]
+        exact = evidence.exact_copies
+
+        def signatures_of(hashes: set[str]) -> dict[str, bytes]:
+            recorded = recorded_signatures(evidence.ledger_file, hashes)
+            others = hashes - recorded.keys()
+            return recorded | {each: signature(decode(evidence.image_file(each), THUMBNAIL_FROM)) for each in others}
+
+        regrouped = {}
+        if not evidence.just_grouped:  # the manifest may be that of a model trained under another setting
+            details = Details(evidence.cache, evidence.image_file)
+            regrouped = group_copies(signatures_of({item.sha256 for item in items}), Ledger(), details, not exact)[0]
+
+        def group_of(item: Item) -> str:
+            return regrouped.get(item.sha256, item.group)
+
         features = evidence.embeddings(evidence.backbone, items) if evidence.new else evidence.features
 
         def on_the_pixels(*pair: Item) -> bool:
             return share_pixels(*(decode(evidence.image_file(item.sha256), THUMBNAIL_FROM) for item in pair))
 
         held_out = ["test"] if evidence.new else ["test", "val"]
-        found = check_copies(items, features, held_out, group_of, signatures, exact, on_the_pixels)
+        found = check_copies(items, features, held_out, group_of, signatures_of, exact, on_the_pixels)
         labelled = int(evidence.known.sum())
         result = CheckResult(findings(found, labelled, len(evidence.test), evidence.new), data={"copies": found})
         if evidence.new and not evidence.dataset.split("train"):

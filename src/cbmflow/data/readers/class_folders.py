@@ -1,5 +1,6 @@
 """Find the level of folders that holds the classes, under any splits, wrappers and storage parts."""
 
+from itertools import repeat
 from pathlib import Path
 
 from cbmflow.data import vocabulary
@@ -10,7 +11,7 @@ from cbmflow.data.readers import repeats
 from cbmflow.data.readers.base import DataSource
 from cbmflow.data.readers.folder_questions import names_of
 from cbmflow.data.readers.tree import Folder, is_image_name
-from cbmflow.data.walking import children
+from cbmflow.data.walking import children, is_empty
 from cbmflow.errors import Remedy, UnclearData
 from cbmflow.prose import quoted
 
@@ -39,7 +40,9 @@ class _Search:
         self._read(top, folders, None)
         labels = self._taught()
         left_out = non_classes(labels, self._params, self._source.names)
-        place = {file: (folder.name, split) for folder, split in self._classes for file in folder.all_files}
+        place: dict[Path, tuple[str, str | None]] = {}
+        for folder, split in self._classes:
+            place.update(zip(folder.all_files, repeat((folder.name, split))))
 
         files, stray = [], {}
         for file in top.all_files:
@@ -48,7 +51,7 @@ class _Search:
                 files.append(ListedImage(file, top.path_to(file), label, split))
             elif is_image_name(file):
                 stray[top.path_to(file)] = left_out.get(label) or self._reasons.get(file, _NO_CLASS)
-        empty = [printable(path.name) for path in children(top.path) if path.is_dir() and not children(path)]
+        empty = [printable(path.name) for path in children(top.path) if path.is_dir() and is_empty(path)]
         listing = Listing(top.path, files, stray, [] if any(image.split for image in files) else empty)
         listing.notes += [*dict.fromkeys(self._notes), *label_notes(labels, left_out, self._params)]
         listing.layout = ", ".join(["a folder for each class", *dict.fromkeys(self._steps)])

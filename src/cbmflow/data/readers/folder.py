@@ -1,7 +1,7 @@
 """Read a folder. Its labels are in its tables, its class folders or its file names."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
+from collections.abc import Collection, Iterator, Sequence
 from pathlib import Path
 
 from cbmflow.data.listing import SPLIT_NAMES, ListedImage, Listing, printable
@@ -25,8 +25,14 @@ def _set_aside(files: Sequence[Path], source: DataSource) -> dict[Path, str]:
     """Why each of those is no image of the data, wherever the labels are."""
     top, params = Folder(source.root), source.params
     reasons = {file: why for file in files if params.ignore and (why := left_out_by_folder(top.path_to(file), params))}
-    masks = set() if params.literal else masks_among(source.root, (file for file in files if file not in reasons))
+    masks = set() if params.literal else masks_among(source.root, _without(files, reasons))
+    if not reasons and not masks:
+        return {}
     return {file: reasons.get(file, MASK) for file in files if file in reasons or file in masks}
+
+
+def _without(files: Sequence[Path], others: Collection[Path]) -> Sequence[Path]:
+    return [file for file in files if file not in others] if others else files
 
 
 def _any_images(tree: Folder, source: DataSource) -> Iterator[ListedImage]:
@@ -49,10 +55,10 @@ def _endings(path: str) -> list[str]:
 
 def _account_for(listing: Listing, tree: Folder, aside: dict[Path, str]) -> None:
     """Every image that the listing does not train on gets a reason."""
-    listed = {image.file for image in listing.files}
+    listed = {image.location for image in listing.files}
     start = Folder(listing.root) if listing.root.is_dir() else None
     for file in [*aside, *tree.all_files]:
-        if file in listed or not is_image_name(file):
+        if str(file) in listed or not is_image_name(file):
             continue
         if start and file in aside and file.is_relative_to(start.path):
             listing.stray[start.path_to(file)] = aside[file]
@@ -60,7 +66,7 @@ def _account_for(listing: Listing, tree: Folder, aside: dict[Path, str]) -> None
             continue
         elif start or not any(path in listing.stray for path in _endings(tree.path_to(file))):
             listing.unlisted[tree.path_to(file)] = aside.get(file) or ("beside the data" if start else "in no table")
-    if masks := [file for file, reason in aside.items() if reason == MASK and file not in listed]:
+    if masks := [file for file, reason in aside.items() if reason == MASK and str(file) not in listed]:
         listing.notes.append(
             f"{len(masks)} file(s) are masks of other images, such as {tree.path_to(masks[0])}, so they are left out. "
             "If they are no masks, use --set data.literal=true."
@@ -88,7 +94,7 @@ class FolderReader(Reader):
             )
         files = list(walk(root))
         aside = _set_aside(files, source)
-        tree = Folder.of(root, (file for file in files if file not in aside))
+        tree = Folder.of(root, _without(files, aside))
         listing = self._labelled(tree, source) if source.training else self._new_images(tree, source)
         if source.training or listing.root.is_dir():
             _account_for(listing, tree, aside)

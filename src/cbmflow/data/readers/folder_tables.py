@@ -97,6 +97,8 @@ def _without_class_folders(tree: Folder, source: DataSource, search: TableSearch
 
 def _beside_class_folders(tree: Folder, source: DataSource, search: TableSearch, folders: Listing) -> Listing | None:
     """None if the folders stand."""
+    if not search.tables:
+        return None
     params, class_of = source.params, _class_of(folders)
     is_asked_for = source.training and bool(params.image or params.label or params.group)
     tables = search.labelling(lambda table: is_asked_for or _may_overrule_folders(table))
@@ -163,7 +165,7 @@ def _covers(tables: Sequence[ImageTable], class_of: dict[Path, str], differs: bo
 
 def _by_folders(source: DataSource, search: TableSearch, folders: Listing) -> Listing:
     """With the splits of any lists."""
-    class_of = _class_of(folders)
+    class_of = _class_of(folders) if search.tables else {}
     for each in search.tables:
         if _may_hide_labels(each, class_of) and (question := label_question(each.table, source.params)):
             raise question

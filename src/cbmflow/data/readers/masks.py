@@ -67,19 +67,19 @@ def masks_among(root: Path, files: Iterable[Path]) -> set[Path]:
 
     suspects: dict[tuple[object, ...], list[tuple[Path, Path]]] = defaultdict(list)
     for name in names:
-        way = name.folder_words, name.word, len(name.file.parts), name.file.suffix
         photo: _Name | None = namesake[name.place, name.stem]
+        own_word = None
         if photo is name and name.rank[0]:
             photo = by_stem.get(name.stem) or (by_place.get(name.place) if name.folder_words else None)
         elif photo is name:  # it may be named with a word of the publisher's own
             ending = _ENDING.fullmatch(name.stem)
             photo = namesake.get((name.place, ending[1])) if ending else None
-            own_word = ending[2] if ending and photo else name.file.parent.name
+            own_word = ending[2] if ending and photo else "".join(name.file.parts[-2:-1])
             if not photo and len(name.place) > 1:
                 photo = namesake.get((name.place[:-1], name.stem))
-            way = (), own_word, 0, name.file.suffix
         if photo:
-            suspects[way].append((name.file, photo.file))
+            way = (name.folder_words, name.word, len(name.file.parts)) if own_word is None else ((), own_word, 0)
+            suspects[*way, name.file.suffix].append((name.file, photo.file))
 
     masks = set()
     for (*_, depth, _), pairs in suspects.items():

@@ -1,0 +1,23 @@
+"""The rows that a search needs. Choosing weights or a penalty takes thousands of passes, and fitting them a few."""
+
+import numpy as np
+
+from cbmflow.matrices import Matrix, Subset
+
+_LEAST_ROWS = 20_000
+_ROWS_A_CLASS = 500
+_WORTH_A_SECOND_FIT = 0.8
+
+
+def sample_to_search(features: Matrix, labels: np.ndarray) -> tuple[Matrix, np.ndarray]:
+    """Rows in order, spread evenly over each class. A class keeps its share, but a small one loses no rows."""
+    sizes = np.bincount(numbers := np.unique(labels, return_inverse=True)[1])
+    share = max(_LEAST_ROWS, _ROWS_A_CLASS * len(sizes)) / len(labels)
+    kept = np.minimum(sizes, np.maximum(np.ceil(share * sizes), _ROWS_A_CLASS).astype(int))
+    if kept.sum() > _WORTH_A_SECOND_FIT * len(labels):
+        return features, labels
+    by_class = np.split(numbers.argsort(kind="stable"), sizes.cumsum()[:-1])
+    some = np.sort(
+        np.concatenate([rows[np.arange(n) * len(rows) // n] for rows, n in zip(by_class, kept, strict=True)])
+    )
+    return Subset(features, some), labels[some]
