@@ -15,12 +15,17 @@ import sys
 import tarfile
 import tempfile
 from collections import defaultdict
+from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
+import numpy as np
 from common import data, timed
 from faults import CONCEPTS
+from PIL import Image
 
 import cbmflow
+from cbmflow import explain
 from cbmflow.params import CLIP
 
 UNIT = """
@@ -33,6 +38,14 @@ with torch.inference_mode():
 REPEATS = 3
 CHAMPION = "models:/cbmflow@champion"
 SMALL_CLASSES, SMALL_IMAGES = 5, 40
+SERVICES = [
+    ["serve", "--port=0"],
+    ["review", "--no-browser", "--port=0"],
+    ["ui", "--no-browser"],
+    ["schedule", "--cron=0 3 1 1 *"],
+]
+ARRAYS, ARRAY_CLASSES = {"small": (500, 30, 224), "large": (50_000, 500, 1024)}, 10
+"""Rows, columns, and the side of a picture."""
 
 
 def seconds(home: Path, *arguments: object, repeats: int = 1) -> float:
@@ -100,14 +113,49 @@ def measure(workspace: Path, photos: Path, concepts: Path, unit: float) -> None:
         command(words[0], *words)
     script("cbmflow.audit_model, again", "cbmflow.audit_model()")
     script("cbmflow.load, and one image", f"cbmflow.load({CHAMPION!r}).predict({str(photo)!r})")
-    for words in (["serve"], ["review", "--no-browser"]):
-        show(f"{words[0]}, until it is ready", seconds_until_ready(workspace, *words, "--port=0"))
+    for words in SERVICES:
+        show(f"{words[0]}, until it is ready", seconds_until_ready(workspace, *words))
+    seconds(workspace, "-m", "dvc", "remote", "add", "--default", "beside", f"{workspace}-remote")
+    command("push", "push")
+    command("completion", "completion", "bash")
 
     model = cbmflow.load(CHAMPION, workspace)
     for name in ("predict", "decide", "activations", "explain", "flips"):
         times = [timed(getattr(model, name), photo)[0] for _ in range(9)]
         show(f"model.{name}, one image", statistics.median(times))
     command("edit", "edit", "--ban", model.concepts[0])
+    command("rebuild", "rebuild", 1, f"{workspace}-rebuilt")
+
+
+def on_arrays(rows: int, columns: int, side: int) -> dict[str, Callable[[], object]]:
+    """The estimators and explainers. What is explained costs next to nothing, so the time is theirs."""
+    rng = np.random.default_rng(0)
+    x, weights = rng.normal(size=(rows, columns)).astype(np.float32), rng.normal(size=(columns, ARRAY_CLASSES))
+    y = (x @ weights).argmax(axis=1)
+    taught = {"teacher": x, "concepts": [f"concept {n}" for n in range(columns)], "concept_embeddings": np.eye(columns)}
+    picture, some = np.asarray(Image.effect_mandelbrot((side, side), (-2, -1.5, 1, 1.5), 30).convert("RGB")), x[:1000]
+    regions = explain.superpixels(picture)
+
+    def of_rows(rows: np.ndarray) -> np.ndarray:
+        return rows @ weights[:, 0]
+
+    def of_images(images: np.ndarray) -> np.ndarray:
+        return images[:, ::16, ::16].mean(axis=(1, 2, 3))
+
+    calls = {
+        "SparseHead.fit": partial(cbmflow.SparseHead().fit, x, y),
+        "ConceptBottleneck.fit": partial(cbmflow.ConceptBottleneck().fit, x, y, **taught),
+        "superpixels": partial(explain.superpixels, picture),
+        "deletion_curves": partial(explain.deletion_curves, of_images, picture, regions, np.arange(regions.max() + 1)),
+        "correlated_groups": partial(explain.correlated_groups, some),
+        "permutation_importance": partial(explain.permutation_importance, of_rows, some),
+        "partial_dependence": partial(explain.partial_dependence, of_rows, some, 0),
+    }
+    for explainer in (explain.lime_image, explain.shap_image, explain.occlude_image):
+        calls[explainer.__name__] = partial(explainer, of_images, picture)
+    for explainer in (explain.lime_tabular, explain.shap_tabular, explain.occlude_tabular):
+        calls[explainer.__name__] = partial(explainer, of_rows, x[0], some)
+    return calls
 
 
 def main() -> None:
@@ -116,6 +164,10 @@ def main() -> None:
     parser.add_argument("--keep", type=Path, help="keep the data and the workspaces in this new folder")
     parser.add_argument("--first", action="store_true", help="time a first run on defaults too")
     options = parser.parse_args()
+    for size, shape in ARRAYS.items():
+        print(f"{size} arrays")
+        for name, call in on_arrays(*shape).items():
+            print(f"  {name:34} {timed(call)[0]:7.3f} s", flush=True)
     with tempfile.TemporaryDirectory() as scratch:
         inputs = unpack(home := (options.keep or Path(scratch)).resolve())
         unit = seconds(home, "-c", UNIT, min(inputs["large"][0].rglob("*.jpg")), repeats=REPEATS)

@@ -154,6 +154,7 @@ def check_model(
         zero_shot=Linear(**run.arrays(measured.zero_shot)),
         seen_by_teacher=measured.seen_by_teacher,
         searched=run.items(measured.shortcut_scope.items),
+        found_clean=run.note_about(measured.shortcut_scope.items, data.dataset.bit_depth, "clean"),
         watermark_scores=measured.shortcut_scope.watermark_scores(run),
         own_classifier=measured.own_classifier,
         embed_images=embed_images,

@@ -2,6 +2,9 @@
 
 import base64
 import json
+import subprocess
+import sys
+from pathlib import Path
 
 import needs
 import numpy as np
@@ -9,12 +12,17 @@ import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from cbmflow import files
-from cbmflow.audit import similar
+from cbmflow import ConceptBottleneck, files
+from cbmflow.audit import baselines, similar
 from cbmflow.cli.common import _json_pieces
 from cbmflow.data.dataset import Dataset, Item
-from cbmflow.data.ledger import Ledger, LedgerEntry
+from cbmflow.data.ledger import Ledger, LedgerEntry, recorded_signatures
+from cbmflow.data.snapshot import Snapshot
 from cbmflow.errors import CbmflowError, UserError
+from cbmflow.method import sampling
+from cbmflow.method.probe import fit_dense_probe
+from cbmflow.params import parse
+from cbmflow.stores import dvc, dvc_folders
 from cbmflow.stores.duckdb import Database, shard_bytes
 from cbmflow.stores.workspace import Workspace
 
@@ -51,6 +59,83 @@ def test_a_ledger_of_several_pieces_is_read_back_and_a_damaged_entry_is_refused(
     path.write_bytes(path.read_bytes().replace(b'"group"', b'"grape"', 1))
     with pytest.raises(UserError, match="damaged"):
         Ledger.read(path)
+
+
+@pytest.mark.parametrize("text", [b"", b"{}", b'{"format": 1}', b'{"format": 1, "images": [], "paths": {}}', b"[1]"])
+def test_a_ledger_without_its_parts_is_refused_and_not_taken_for_empty(tmp_path, text):
+    (path := tmp_path / "ledger.json").write_bytes(text)
+    with pytest.raises(UserError, match="damaged"):
+        Ledger.read(path)
+
+
+def test_a_ledger_is_read_as_an_editor_saves_it_but_not_if_it_is_cut_short(tmp_path):
+    ledger = Ledger({name: LedgerEntry("val", name, name.encode()) for name in "ab"}, {"é/1.jpg": "a", "x.y": "b"})
+    saved = json.dumps(json.loads(released_ledger(ledger)), indent=4, sort_keys=True).replace("\n", "\r\n")
+    (path := tmp_path / "ledger.json").write_bytes(saved.encode("utf-8-sig"))
+    assert Ledger.read(path) == ledger and recorded_signatures(path, {"b", "c"}) == {"b": b"b"}
+    path.write_bytes(path.read_bytes()[:-9])
+    with pytest.raises(UserError, match="damaged"):
+        Ledger.read(path)
+
+
+def test_a_snapshot_gets_the_version_that_dvc_gives_it_and_only_new_images_are_read(tmp_path, monkeypatch):
+    monkeypatch.setattr(dvc_folders, "_FILES_AT_ONCE", 7)
+    read, md5_of = [], dvc_folders._file_md5
+    monkeypatch.setattr(dvc_folders, "_file_md5", lambda path: read.append(Path(path).name) or md5_of(path))
+    subprocess.run(["git", "init", "-q", tmp_path], check=True)
+    dvc.init(tmp_path)
+    snapshot = Snapshot(tmp_path / "snapshot")
+    for name in ("params.yaml", "metrics.json", "ledger.json", "concepts/raw.json", "concepts/filtered.json"):
+        files.write(tmp_path / name, b'{"a": 1}')
+
+    def record(numbers):
+        images = {files.sha256(b"%d" % n): b"%d" % n for n in numbers}
+        for sha256, data in images.items():
+            files.write(snapshot.file(sha256), data)
+        snapshot.keep_only(images)
+        files.write(snapshot.manifest, json.dumps(list(images)).encode())
+        read.clear()
+        version = dvc.record(tmp_path, lambda: None)["snapshot"]
+        kept = dvc.cached_files(tmp_path, version)
+        assert {name: kept[name].read_bytes() for name in kept.keys() - {"manifest.json"}} == images
+        lock = parse((tmp_path / "dvc.lock").read_bytes())
+        subprocess.run([sys.executable, "-m", "dvc", "commit", "--quiet", "--force"], cwd=tmp_path, check=True)
+        assert parse((tmp_path / "dvc.lock").read_bytes()) == lock
+        return kept, set(read) & images.keys()
+
+    kept, _ = record(range(20))
+    kept[lost := files.sha256(b"5")].unlink()
+    assert not dvc.is_cached(tmp_path) and not kept.are_there() and "other" not in kept
+    assert record(range(3, 21))[1] == {lost, files.sha256(b"20")} and dvc.is_cached(tmp_path)
+
+
+def test_a_sample_to_search_keeps_the_shares_of_large_classes_and_all_of_a_small_one():
+    labels = np.random.default_rng(0).permutation(np.repeat(["a", "b", "c"], [150_000, 49_900, 100]))
+    some, their_labels = sampling.sample_to_search(rows := np.arange(len(labels))[:, None], labels)
+    assert np.array_equal(labels[some[:][:, 0]], their_labels) and len(np.unique(some[:])) == len(their_labels)
+    assert np.unique(their_labels, return_counts=True)[1].tolist() == [15_000, 4_990, 100]
+    assert sampling.sample_to_search(few := rows[:24_000], labels[:24_000])[0] is few
+
+
+@pytest.mark.parametrize("rules", ["free", "sensible"])
+def test_a_head_and_a_probe_that_were_chosen_on_a_sample_are_as_good(rules, monkeypatch):
+    rest = np.load(needs.shared("cifar100-embeddings/rest.npz"))
+    features = (np.load(needs.shared("cifar100-embeddings/train.npz"))["codes"] * rest["scale"]).astype(np.float32)
+    labels = rest["train_labels"] // 10
+    train, val, (others, truth) = zip(
+        *(np.split(each, [40_000, 43_000]) for each in (features[:, :256], labels)), strict=True
+    )
+    layer = baselines.blind_layer(train[0], 150, seed=0)
+
+    def accuracies():
+        model = ConceptBottleneck(nec=8, rules=rules).fit_head(*train, layer, [], val)
+        assert model.head_.converged_ and model.head_.nec_ == 8
+        probe = baselines.Linear(*fit_dense_probe(train, val))
+        return np.array([(classifier.predict(others) == truth).mean() for classifier in (model, probe)])
+
+    on_a_sample = accuracies()
+    monkeypatch.setattr(sampling, "_LEAST_ROWS", len(labels))
+    assert (on_a_sample >= accuracies() - 0.01).all()
 
 
 def test_a_copy_of_a_dataset_has_its_own_splits():

@@ -123,6 +123,8 @@ class Evidence(DataEvidence):
     """How many of the first images of `test`."""
     searched: list[Item]
     """The images to look for shortcuts in."""
+    found_clean: Path
+    """A file in the cache, which is there once their pixels have shown none."""
     watermark_scores: dict[str, float]
     own_classifier: str | None
     """The fingerprint of the backbone up to its own classifier, if it has one."""

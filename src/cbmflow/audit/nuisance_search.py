@@ -11,6 +11,7 @@ import numpy as np
 from PIL import Image
 from scipy.stats import hypergeom, mannwhitneyu
 
+from cbmflow import files
 from cbmflow.audit import nuisances
 from cbmflow.audit.nuisances import Look
 from cbmflow.audit.outlines import Outline
@@ -173,18 +174,25 @@ def by_class_of(items: Sequence[Item]) -> dict[str, list[Item]]:
 
 
 def find_nuisances(
-    items: Sequence[Item], open_image: Callable[[Item], Image.Image], watermark_scores: Mapping[str, float]
+    items: Sequence[Item],
+    open_image: Callable[[Item], Image.Image],
+    watermark_scores: Mapping[str, float],
+    found_clean: Path | None = None,
 ) -> list[Nuisance]:
     """The nuisances that single out a class, whatever any model makes of them.
 
-    `items` are in random order. `watermark_scores` is by content hash, and need not cover them all.
+    `items` are in random order. `watermark_scores` is by content hash, and need not cover them all. The file
+    `found_clean` is made if their pixels show nothing, and then spares the next search.
     """
     by_class = by_class_of(items)
     if len(by_class) < 2 or max(map(len, by_class.values())) < LEAST_IMAGES:
         return []
     size = int(np.clip(_IMAGES_IN_ALL // len(by_class), *_IMAGES_A_CLASS))
     samples = {label: members[:size] for label, members in by_class.items()}
-    found = {(nuisance.label, nuisance.kind): nuisance for nuisance in _in_pixels(samples, open_image) if nuisance}
+    in_pixels = () if found_clean and found_clean.exists() else _in_pixels(samples, open_image)
+    found = {(nuisance.label, nuisance.kind): nuisance for nuisance in in_pixels if nuisance}
+    if found_clean and not found:
+        files.write(found_clean, b"")
     for seen in filter(None, _watermarks(by_class, watermark_scores)):
         border, mark = found.get((seen.label, "border")), found.pop((seen.label, "mark"), None)
         if mark:

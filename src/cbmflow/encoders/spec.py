@@ -1,18 +1,22 @@
 """From a model's name to the exact weights and preprocessing that it stands for."""
 
 import json
+import os
+import time
+from contextlib import suppress
 from dataclasses import field, fields, replace
 from functools import cache
 from pathlib import Path
 from typing import Annotated, Any
 
+from platformdirs import user_cache_path
 from pydantic import Field
 from pydantic.dataclasses import dataclass
 
 from cbmflow import hub
 from cbmflow.data.depth import FULL_DEPTH
 from cbmflow.errors import UserError, suggest
-from cbmflow.files import digest, file_sha256
+from cbmflow.files import digest, file_sha256, json_bytes, write
 
 # Raise this when a change to decoding or preprocessing changes any embedding.
 _PIXELS_VERSION = 1
@@ -25,6 +29,9 @@ FROM_HUB = "hf-hub"
 """As `architecture`, of an open_clip model that its own repository describes."""
 _CLIP_CONFIG = "open_clip_config.json"
 _CLIP_WEIGHTS = ["open_clip_model.safetensors", "open_clip_pytorch_model.bin"]
+_SETTLED_SECONDS = 2
+"""Two writes within one tick of the file system's clock leave one stamp."""
+_WORTH_A_NOTE = 64 * 2**20
 PACKED = "backbone.safetensors"
 CLASSIFIER = "(classifier)"
 """The `layer` at which a network gives its own scores for classes."""
@@ -202,10 +209,21 @@ def _timm(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
 
 
 def current_sha256(path: Path) -> str:
+    """Hashing weights takes most of a second, so the result is kept for as long as nothing writes to the file."""
     stat = path.stat()
-    return _remembered_sha256(path, stat.st_size, stat.st_ctime_ns)
+    if time.time() - stat.st_ctime < _SETTLED_SECONDS:
+        return file_sha256(path)
+    return _remembered_sha256(path.resolve(), stat.st_size, stat.st_ctime_ns, stat.st_ino)
 
 
 @cache
-def _remembered_sha256(path: Path, size: int, changed: int) -> str:
-    return file_sha256(path)
+def _remembered_sha256(path: Path, size: int, changed: int, inode: int) -> str:
+    note, stamp = user_cache_path("cbmflow") / "digests" / digest(os.fsencode(path).hex())[:32], [size, changed, inode]
+    with suppress(OSError, ValueError, KeyError):
+        if (known := json.loads(note.read_bytes()))["stamp"] == stamp:
+            return known["sha256"]
+    sha256 = file_sha256(path)
+    if size >= _WORTH_A_NOTE:
+        with suppress(OSError):  # a full or read-only disk only costs that second again
+            write(note, json_bytes({"stamp": stamp, "sha256": sha256}))
+    return sha256

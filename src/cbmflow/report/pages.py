@@ -151,15 +151,15 @@ def audit_page(
     """`pixels` follows the examples. `outlines` are by concept and content hash."""
     audit = {"gate": None, "changes": None, "edits": [], **audit}
     photos, names = locate is not None, {name: title for name, (title, _) in _BASELINES.items()}
-    with charts.styled():
+    cards, bit_depth = _cards(audit["profiles"]), audit["lineage"]["backbone"].get("bit_depth", FULL_DEPTH)
+    with charts.styled(), ThreadPoolExecutor(1) as meanwhile:
+        thumbnails = meanwhile.submit(_thumbnails, _pictured(audit, cards), locate, bit_depth)
         drawn = {
             "cases": [_pictures(case, seen, photos) for case, seen in zip(audit["examples"], pixels, strict=True)],
             "sparsity": charts.sparsity(audit, names) if audit["curve"] else None,
             "calibration": charts.calibration(audit["calibration"]["bins"]) if audit["calibration"] else None,
             "dependence": list(map(charts.dependence, audit["dependence"])),
         }
-    cards = _cards(audit["profiles"])
-    thumbnails = _thumbnails(_pictured(audit, cards), locate, audit["lineage"]["backbone"].get("bit_depth", FULL_DEPTH))
     return _scripted(
         "audit.html",
         audit=audit,
@@ -167,7 +167,7 @@ def audit_page(
         cards=cards,
         outlines=outlines or {},
         photos=photos,
-        thumbnails=thumbnails,
+        thumbnails=thumbnails.result(),
         baselines=_BASELINES,
         reasons=FILTERS,
         evidence_of={fate["concept"]: fate["evidence"] for fate in audit["concepts"] if fate["kept"]},

@@ -1,6 +1,7 @@
 """The context of one run, which every flow and step takes as its first argument."""
 
 from contextlib import AbstractContextManager
+from pathlib import Path
 from typing import NamedTuple
 
 from cbmflow.data.snapshot import ImageFiles
@@ -10,6 +11,7 @@ from cbmflow.encoders.spec import EncoderSpec
 from cbmflow.files import digest
 from cbmflow.runtime.artifacts import Artifacts
 from cbmflow.runtime.cluster import Cluster
+from cbmflow.runtime.software import code_version
 from cbmflow.stores.mlflow.registry import Registry
 from cbmflow.stores.model_versions import ModelVersions
 from cbmflow.stores.promotions import Promotions
@@ -55,6 +57,12 @@ class RunContext(Artifacts):
         file = self.workspace.cached_file(digest(spec.fingerprint, encoder.runtime().precision, topic), "views")
         self.cache_used.add(file.name)
         return remembering(encoder, file)
+
+    def note_about(self, *subject: object) -> Path:
+        """A place in the cache for what this code finds about `subject`, within a step that depends on more."""
+        file = self.workspace.cached_file(digest(code_version(), subject), "note")
+        self.cache_used.add(file.name)
+        return file
 
     def computed(self) -> dict[str, float]:
         """The seconds of each step that was not cached."""

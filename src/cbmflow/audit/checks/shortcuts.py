@@ -4,6 +4,7 @@ from collections import defaultdict
 from collections.abc import Callable, Collection, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
+from pathlib import Path
 
 import numpy as np
 from PIL import Image
@@ -82,6 +83,7 @@ def find_shortcuts(
     logits: Callable[[list[Image.Image]], np.ndarray],
     new: bool,
     erased: Collection[tuple[str, str]] = (),
+    found_clean: Path | None = None,
 ) -> ShortcutSearch:
     """`items` trained the model unless they are `new`. `erased` are the classes and kinds that an edit has treated."""
     by_class = by_class_of(items)
@@ -114,7 +116,8 @@ def find_shortcuts(
 
     watched = {label: sum(item.sha256 in watermark_scores for item in members) for label, members in by_class.items()}
     unwatched = [label for label in classes if label not in unchecked and watched[label] < LEAST_WATCHED]
-    return ShortcutSearch(list(map(judged, find_nuisances(items, open_image, watermark_scores))), unchecked, unwatched)
+    nuisances = find_nuisances(items, open_image, watermark_scores, found_clean)
+    return ShortcutSearch(list(map(judged, nuisances)), unchecked, unwatched)
 
 
 def _next_step(kind: str, severity: Severity, erased: bool, new: bool) -> str:
@@ -164,7 +167,14 @@ class ShortcutCheck(Check):
         open_image = partial(open_small, evidence.image_file, evidence.dataset.bit_depth)
         scores = evidence.watermark_scores
         found = find_shortcuts(
-            evidence.searched, open_image, scores, evidence.classes, evidence.logits_of, evidence.new, erased
+            evidence.searched,
+            open_image,
+            scores,
+            evidence.classes,
+            evidence.logits_of,
+            evidence.new,
+            erased,
+            evidence.found_clean,
         )
         result = CheckResult(findings(found, evidence.new), data={"shortcuts": found})
         if found.unchecked:
