@@ -55,6 +55,7 @@ def audit_of(bottleneck, fates, dataset, features, baselines, done=NOTHING_FOUND
         zero_shot=Linear(bottleneck.coef @ bottleneck.projection, bottleneck.intercept),
         seen_by_teacher=1,
         searched=[],
+        found_clean=Path("unused"),
         watermark_scores={},
         own_classifier=None,
         embed_images=None,

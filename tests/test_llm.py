@@ -1,8 +1,10 @@
+import copy
 import inspect
 import threading
 import time
 from itertools import combinations
 
+import numpy as np
 import pytest
 import torch
 from conftest import serving
@@ -10,7 +12,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scripted_llm import completion, failure
 
-from cbmflow.concepts.llm import decoding, embedded, remote
+from cbmflow.concepts.llm import attention_cache, decoding, embedded, remote
 from cbmflow.concepts.llm.client import ask, choose_llm, concepts_in
 from cbmflow.concepts.llm.questions import Reply, parse, questions
 from cbmflow.concepts.llm.remote import RemoteLlm
@@ -172,6 +174,26 @@ def test_a_real_compatible_server_answers(monkeypatch, tmp_path):
         monkeypatch.setenv("OPENAI_BASE_URL", f"{url}/v1")
         concepts = concepts_in(ask(choose_llm(LlmParams(model=SMALL, timeout=300, concurrency=1)), ASKED[2::3]))
     assert {label for concept in concepts for label in concept.classes} == {"daisy", "sea_lion"}
+
+
+def test_the_cache_that_changes_in_place_holds_what_the_plain_one_does():
+    from transformers.cache_utils import DynamicLayer
+
+    plain, rng = DynamicLayer(), np.random.default_rng(0)
+    plain.update(*torch.rand(2, 3, 2, 5, 4))
+    ours = attention_cache.InPlaceLayer(copy.deepcopy(plain))
+    for step in range(150):
+        rows = list(range(len(plain.keys)))
+        if step < 2:
+            rows = sorted(rows * 2)
+        elif step % 15 == 0:
+            kept = sorted(rng.permutation(rows)[1:].tolist())
+            rows = attention_cache.with_least_moves(kept)
+            assert sorted(rows) == kept
+        new = torch.rand(2, len(rows), 2, 1 + step % 2, 4)
+        for layer in (plain, ours):
+            layer.batch_select_indices(torch.tensor(rows))
+        assert all(map(torch.equal, plain.update(*new), ours.update(*new)))
 
 
 def test_the_embedded_decoder_agrees_with_generate():

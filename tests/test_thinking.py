@@ -146,7 +146,7 @@ class Reciter:
         logits = torch.zeros(len(input_ids), 1, self.vocabulary)
         logits[..., self.tokens[min(self.said, len(self.tokens) - 1)]] = 1
         self.said += 1
-        return SimpleNamespace(logits=logits, cache=SimpleNamespace(batch_select_indices=lambda _: None))
+        return SimpleNamespace(logits=logits, cache=SimpleNamespace(layers=[], batch_select_indices=lambda _: None))
 
 
 def embedded_reply(text, prompt_end=""):

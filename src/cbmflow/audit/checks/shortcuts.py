@@ -47,7 +47,7 @@ class Shortcut:
     """The share of the other classes' images that have it."""
     images: int
     examples: list[Item]
-    reliance: Reliance | None
+    reliance: Reliance
     severity: Severity
     """Only info, unless the model is shown to rely on it."""
     erased: bool = False
@@ -143,12 +143,11 @@ def findings(check: ShortcutSearch, new: bool) -> Iterator[Finding]:
             f"{first.share:.0%} of the images of '{first.label}' have {first.what}, against {first.others:.0%} of the "
             "others. "
         )
-        if tried := first.reliance:
-            put = "Copied onto" if first.copied else "That is CLIP's judgement. As made-up text on"
-            message += (
-                f"{put} {tried.images} images of other classes, it made the model call {tried.flipped} of them "
-                f"'{first.label}', and multiplied the odds of that class by {np.exp(tried.raised):,.1f}."
-            )
+        tried, put = first.reliance, "Copied onto" if first.copied else "That is CLIP's judgement. As made-up text on"
+        message += (
+            f"{put} {tried.images} images of other classes, it made the model call {tried.flipped} of them "
+            f"'{first.label}', and multiplied the odds of that class by {np.exp(tried.raised):,.1f}."
+        )
         if severity == "info":
             message += " That does not show the model relying on anything but the class's own look."
         else:

@@ -6,6 +6,7 @@ from typing import Any
 import torch
 
 from cbmflow.concepts.llm import thinking
+from cbmflow.concepts.llm.attention_cache import in_place, with_least_moves
 from cbmflow.concepts.llm.questions import Question, Reply
 
 _MAX_TOKENS = 64
@@ -37,7 +38,7 @@ class _Decoder:
             use_cache=True,
             logits_to_keep=1,
         )
-        self.cache = output.cache
+        self.cache = in_place(output.cache)
         return output.logits[:, -1].float().cpu()
 
     def select(self, rows: Sequence[int]) -> None:
@@ -115,6 +116,6 @@ def complete(
         if not going:
             return
         if len(going) < len(live):
-            decoder.select(going)
+            decoder.select(going := with_least_moves(going))
             live = [live[row] for row in going]
         logits = decoder.feed([tokens[i][-1:] for i in live])
