@@ -4,6 +4,7 @@ import base64
 import json
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import needs
@@ -85,6 +86,8 @@ def test_a_snapshot_gets_the_version_that_dvc_gives_it_and_only_new_images_are_r
     subprocess.run(["git", "init", "-q", tmp_path], check=True)
     dvc.init(tmp_path)
     snapshot = Snapshot(tmp_path / "snapshot")
+    files.write(snapshot.root / "Thumbs.db", b"clutter")
+    files.write(tmp_path / ".dvcignore", b"Thumbs.db")
     for name in ("params.yaml", "metrics.json", "ledger.json", "concepts/raw.json", "concepts/filtered.json"):
         files.write(tmp_path / name, b'{"a": 1}')
 
@@ -94,6 +97,7 @@ def test_a_snapshot_gets_the_version_that_dvc_gives_it_and_only_new_images_are_r
             files.write(snapshot.file(sha256), data)
         snapshot.keep_only(images)
         files.write(snapshot.manifest, json.dumps(list(images)).encode())
+        time.sleep(0.02)  # a tick of the file system's clock
         read.clear()
         version = dvc.record(tmp_path, lambda: None)["snapshot"]
         kept = dvc.cached_files(tmp_path, version)
@@ -108,20 +112,47 @@ def test_a_snapshot_gets_the_version_that_dvc_gives_it_and_only_new_images_are_r
     assert not dvc.is_cached(tmp_path) and not kept.are_there() and "other" not in kept
     assert record(range(3, 21))[1] == {lost, files.sha256(b"20")} and dvc.is_cached(tmp_path)
 
+    snapshot.file(lost).write_bytes(b"6")  # it is damaged, and a person commits that
+    subprocess.run([sys.executable, "-m", "dvc", "commit", "--quiet", "--force"], cwd=tmp_path, check=True)
+    assert record(range(3, 21))[1] == {lost}
 
-def test_a_sample_to_search_keeps_the_shares_of_large_classes_and_all_of_a_small_one():
-    labels = np.random.default_rng(0).permutation(np.repeat(["a", "b", "c"], [150_000, 49_900, 100]))
-    some, their_labels = sampling.sample_to_search(rows := np.arange(len(labels))[:, None], labels)
+    blocked = tmp_path / ".dvc/cache/files/md5" / dvc.md5_of(b"21")[:2]
+    files.remove(blocked)
+    blocked.touch()
+    with pytest.raises(CbmflowError, match="could not copy"):
+        record(range(3, 22))
+
+
+def test_embeddings_go_in_though_duckdb_needs_more_memory_than_was_estimated(tmp_path, monkeypatch):
+    monkeypatch.setattr("cbmflow.stores.duckdb._WRITER_BYTES", -(2**24) + 2**21)
+    (workspace := Workspace(tmp_path)).pending.mkdir(parents=True)
+    vectors, hashes = np.random.default_rng(0).random((512, 2048), np.float32), [str(n) for n in range(512)]
+    (workspace.pending / "wide.parquet").write_bytes(shard_bytes("one", hashes, vectors))
+    (database := Database(workspace)).load_shards()
+    assert not any(workspace.pending.iterdir()) and np.array_equal(database.embeddings("one", hashes), vectors)
+
+
+def test_a_sample_has_all_of_a_small_class_and_its_weights_give_each_class_its_share():
+    def labelled(*sizes):
+        labels = np.random.default_rng(0).permutation(np.repeat(["a", "b", "c"], sizes))
+        return np.arange(len(labels))[:, None], labels
+
+    rows, labels = labelled(150_000, 49_900, 100)
+    some, their_labels = (sample := sampling.Sample(labels)).of(rows, labels)
     assert np.array_equal(labels[some[:][:, 0]], their_labels) and len(np.unique(some[:])) == len(their_labels)
     assert np.unique(their_labels, return_counts=True)[1].tolist() == [15_000, 4_990, 100]
-    assert sampling.sample_to_search(few := rows[:24_000], labels[:24_000])[0] is few
+    for sizes in ([150_000, 49_900, 100], [30_000, 10_000, 20], [50, 50, 5]):
+        counts = np.unique(sample.of(*labelled(*sizes))[1], return_counts=True)[1]
+        assert counts * sample.weights / (counts @ sample.weights) == pytest.approx(sizes / np.sum(sizes), rel=0.01)
+        assert min(sum(sizes), 20_000) <= counts.sum() < 21_000
+    assert sampling.Sample(labels[:24_000]).share == 1
 
 
-@pytest.mark.parametrize("rules", ["free", "sensible"])
-def test_a_head_and_a_probe_that_were_chosen_on_a_sample_are_as_good(rules, monkeypatch):
+@pytest.mark.parametrize(("rules", "even"), [("free", True), ("sensible", True), ("sensible", False)])
+def test_a_head_and_a_probe_that_were_chosen_on_a_sample_are_as_good(rules, even, monkeypatch):
     rest = np.load(needs.shared("cifar100-embeddings/rest.npz"))
     features = (np.load(needs.shared("cifar100-embeddings/train.npz"))["codes"] * rest["scale"]).astype(np.float32)
-    labels = rest["train_labels"] // 10
+    labels = rest["train_labels"] // 10 if even else rest["train_labels"].clip(max=5)
     train, val, (others, truth) = zip(
         *(np.split(each, [40_000, 43_000]) for each in (features[:, :256], labels)), strict=True
     )

@@ -379,6 +379,11 @@ UNCLEAR = {
         "'y' holds the classes .* 0 is train, 1 is val, 2 is test",
         "0 6, 1 6; train 8, val 2, test 2",
     ),
+    "a table that fits two folders, which could pass for classes": (
+        ["{north,south}/{1..8}.png", {"labels.csv": rows("file,label", "{n}.png,{label}", EIGHT)}],
+        "could be",
+        f"{PLAIN}; 8 left out",
+    ),
     "renditions below a table": (
         ["{large,small}/{1..8}.png", {"t.csv": rows("file,label", "{n}.png,{label}", EIGHT)}],
         "could be",

@@ -4,6 +4,7 @@ import json
 import sys
 from collections import Counter, defaultdict
 from collections.abc import Collection, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import chain, islice, zip_longest
@@ -33,7 +34,10 @@ def read_with_items(path: Path) -> Any:
     """A JSON file, with an `Item` for each image. Their text is shared with every other list of the same images."""
 
     def convert(members: dict[str, Any]) -> Any:
-        return Item(*map(sys.intern, members.values())) if tuple(members) == Item.__match_args__ else members
+        if tuple(members) == Item.__match_args__:
+            with suppress(TypeError):  # the model's validation says what is wrong
+                return Item(*map(sys.intern, members.values()))
+        return members
 
     return json.loads(path.read_bytes(), object_hook=convert)
 

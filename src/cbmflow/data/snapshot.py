@@ -178,6 +178,7 @@ class ImageFiles:
         self._snapshot, self._elsewhere = snapshot, elsewhere
 
     def file(self, sha256: str) -> Path:
-        return next((paths[sha256] for paths in self._elsewhere if sha256 in paths), None) or self._snapshot.file(
-            sha256
-        )
+        for paths in self._elsewhere:
+            if path := paths.get(sha256):
+                return path
+        return self._snapshot.file(sha256)

@@ -89,9 +89,8 @@ def assign(
     entries = dict(ledger.entries)
     # Where the user put one file in two splits, what was carved for it is the part to remember.
     for image in sorted(images, key=lambda image: image.given not in ("val", "test")):
-        if (entry := LedgerEntry(split_of[image], group_of[image.sha256], image.signature)) != entries.get(
-            image.sha256
-        ):
+        entry = LedgerEntry(split_of[image], group_of[image.sha256], image.signature)
+        if entry != entries.get(image.sha256):  # or both ledgers would hold a copy
             entries[image.sha256] = entry
     return items, Ledger(entries, ledger.paths | {image.path: image.sha256 for image in images})
 

@@ -211,14 +211,14 @@ def _timm(model: str, key: str) -> tuple[str, str, list[str], dict[str, Any]]:
 def current_sha256(path: Path) -> str:
     """Hashing weights takes most of a second, so the result is kept for as long as nothing writes to the file."""
     stat = path.stat()
-    if time.time() - stat.st_ctime < _SETTLED_SECONDS:
+    if abs(time.time() - stat.st_ctime) < _SETTLED_SECONDS:
         return file_sha256(path)
-    return _remembered_sha256(path.resolve(), stat.st_size, stat.st_ctime_ns, stat.st_ino)
+    return _remembered_sha256(path.resolve(), stat.st_size, stat.st_mtime_ns, stat.st_ctime_ns, stat.st_ino)
 
 
 @cache
-def _remembered_sha256(path: Path, size: int, changed: int, inode: int) -> str:
-    note, stamp = user_cache_path("cbmflow") / "digests" / digest(os.fsencode(path).hex())[:32], [size, changed, inode]
+def _remembered_sha256(path: Path, size: int, *marks: int) -> str:
+    note, stamp = user_cache_path("cbmflow") / "digests" / digest(os.fsencode(path).hex())[:32], [size, *marks]
     with suppress(OSError, ValueError, KeyError):
         if (known := json.loads(note.read_bytes()))["stamp"] == stamp:
             return known["sha256"]

@@ -9,13 +9,13 @@ from sklearn.base import BaseEstimator, ClassifierMixin, TransformerMixin
 from sklearn.utils.validation import check_is_fitted
 
 from cbmflow.concepts import filters, scoring
-from cbmflow.estimators.head import ClassWeight, SparseHead
+from cbmflow.estimators.head import ClassWeight, SparseHead, weights_in_loss
 from cbmflow.estimators.inputs import as_labels, as_matrix, check_finite, finite_blocks
 from cbmflow.matrices import Matrix, Subset, UnitRows
 from cbmflow.method import adam, projection, rules
 from cbmflow.method.algebra import choose_device
 from cbmflow.method.layer import HELD_OUT_ROWS, ConceptLayer, Lessons, standardise
-from cbmflow.method.sampling import sample_to_search
+from cbmflow.method.sampling import Sample
 
 Cutoff = float | Literal["auto"]
 _LEAST_TEACHER_ROWS = 10
@@ -200,12 +200,12 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         if validation:
             held_out = check_finite(as_matrix(validation[0], "validation", features.shape[1]), "validation")
             validation = held_out, as_labels(validation[1], held_out.shape[0])
-        some, labels = sample_to_search(features, y) if self.refit and self.lam is None else (features, y)
-        if (share := len(labels) / len(y)) < 1 and validation:
-            validation = sample_to_search(*validation)
-        self.head_, ease = self._search(some, labels, layer, validation, barred, unnamed, confirmed)
-        if share < 1:
-            self._fit_again(features, y, layer, ease, share)
+        sample = Sample(y)
+        if sample.share == 1 or not self.refit or self.lam is not None:
+            self.head_ = self._search(features, y, layer, validation, barred, unnamed, confirmed)[0]
+        else:
+            self.head_, ease = self._search(features, y, layer, validation, barred, unnamed, confirmed, sample)
+            self._fit_again(features, y, layer, ease, sample.share)
         self.layer_, self.concepts_, self.agreement_ = layer, concepts, layer.agreement
         self.classes_, self.coef_, self.intercept_ = self.head_.classes_, self.head_.coef_, self.head_.intercept_
         self.n_features_in_ = features.shape[1]
@@ -220,8 +220,15 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         barred: np.ndarray | None,
         unnamed: np.ndarray,
         confirmed: int,
+        sample: Sample | None = None,
     ) -> tuple[SparseHead, np.ndarray]:
         """The best head, and the ease of each concept in it."""
+        first, class_weight = features[:HELD_OUT_ROWS], self.class_weight
+        sizes = np.unique(y, return_counts=True)[1]
+        if sample:
+            weights = sample.weights * weights_in_loss(class_weight, sample.classes, y)
+            class_weight = dict(zip(sample.classes.tolist(), weights.tolist(), strict=True))
+            (features, y), validation = sample.of(features, y), validation and sample.of(*validation)
         labels = np.unique(y, return_inverse=True)[1]
         usable = np.ones((labels.max() + 1, len(unnamed)), bool) if barred is None else ~barred
         if self.rules == "sensible":
@@ -231,16 +238,17 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
 
         def attempt(ease: float) -> rules.Attempt[tuple[SparseHead, np.ndarray]]:
             allowed, eases = usable if ease else usable & ~competing, np.where(competing, ease or 1, 1)
-            head = self._fit_on(self._head(), layer, features, y, validation, ~allowed, eases)
-            counted = self._counted(layer.transform(features[:HELD_OUT_ROWS]))
+            head = self._head().set_params(class_weight=class_weight)
+            self._fit_on(head, layer, features, y, validation, ~allowed, eases)
+            counted = self._counted(layer.transform(first))
             parts = rules.contribution_sizes(counted, head.coef_, head.intercept_)
             share = parts[competing].sum() / max(parts[competing | ~unnamed].sum(), 1e-30)
             return rules.Attempt((head, eases), head.loss_, float(share))
 
         if not usable[:, competing].any():
             return attempt(1).head
-        sizes = np.ones(len(usable)) if self.class_weight == "balanced" else np.bincount(labels)
-        return rules.with_fewest_patterns(attempt, float(entropy(sizes)), confirmed / max(int((~unnamed).sum()), 1))
+        blind_loss = entropy(np.ones(len(sizes)) if self.class_weight == "balanced" else sizes)
+        return rules.with_fewest_patterns(attempt, float(blind_loss), confirmed / max(int((~unnamed).sum()), 1))
 
     def _fit_again(self, features: Matrix, y: np.ndarray, layer: ConceptLayer, ease: np.ndarray, share: float) -> None:
         """Fit the weights that were chosen on a `share` of the rows to all of them, which need that much less ridge."""
@@ -249,7 +257,7 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         whole = self._head().set_params(lam=head.ridge_ * share, alpha=0, refit=False)
         self._fit_on(whole, layer.select(used), features, y, None, head.coef_[:, used] == 0, ease[used])
         head.coef_[:, used] = whole.coef_
-        for name in ("intercept_", "nec_", "objective_", "gap_", "ridge_", "converged_"):
+        for name in ("intercept_", "nec_", "objective_", "gap_", "ridge_", "converged_", "class_weight"):
             setattr(head, name, getattr(whole, name))
 
     def _fit_on(
@@ -261,15 +269,15 @@ class ConceptBottleneck(ClassifierMixin, TransformerMixin, BaseEstimator):
         validation: tuple[Matrix, np.ndarray] | None,
         barred: np.ndarray,
         ease: np.ndarray,
-    ) -> SparseHead:
+    ) -> None:
         """The lower a concept's `ease` (M,) is under 1, the more a weight on it is penalised."""
         if self.rules == "free":
             head.coef_ = head.fit(features, y, validation, layer.scaled(ease), barred).coef_ * ease
-            return head
+            return
         if validation:
             validation = rules.Present(validation[0], layer), validation[1]
         prices = _PRICE / len(barred) * (1 / ease - 1)
-        return head.fit(rules.Present(features, layer), y, validation, barred=barred, prices=prices)
+        head.fit(rules.Present(features, layer), y, validation, barred=barred, prices=prices)
 
     def _counted(self, activations: np.ndarray) -> np.ndarray:
         return activations.clip(min=0) if self.rules == "sensible" else activations

@@ -26,6 +26,13 @@ from cbmflow.method.solver import Solution, Solver
 ClassWeight = Mapping[Any, float] | Literal["auto", "balanced"] | None
 
 
+def weights_in_loss(class_weight: ClassWeight, classes: np.ndarray, y: np.ndarray) -> np.ndarray:
+    weights = compute_class_weight(None if class_weight == "auto" else class_weight, classes=classes, y=y)
+    if not (np.isfinite(weights) & (weights > 0)).all():
+        raise ValueError("Every class weight must be above 0. To leave a class out, remove its rows.")
+    return weights
+
+
 class SparseHead(ClassifierMixin, BaseEstimator):
     """Multinomial logistic regression with few non-zero weights. It minimises
 
@@ -131,10 +138,7 @@ class SparseHead(ClassifierMixin, BaseEstimator):
         self.classes_, labels = np.unique(as_labels(y, rows.shape[0]), return_inverse=True)
         if len(self.classes_) < 2:
             raise ValueError("y holds one class. A classifier needs two or more.")
-        in_loss = None if self.class_weight == "auto" else self.class_weight
-        weights = compute_class_weight(in_loss, classes=self.classes_, y=self.classes_[labels])
-        if not (np.isfinite(weights) & (weights > 0)).all():
-            raise ValueError("Every class weight must be above 0. To leave a class out, remove its rows.")
+        weights = weights_in_loss(self.class_weight, self.classes_, self.classes_[labels])
         device, (centre, varies) = choose_device(self.device), describe_columns(rows, "X")
         if layer:
             centre, varies = layer.centre, abs(layer.weight).sum(axis=1) > 0

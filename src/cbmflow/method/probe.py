@@ -6,7 +6,7 @@ import torch
 from cbmflow.matrices import Matrix
 from cbmflow.method.algebra import choose_device, covariance
 from cbmflow.method.loss import LabelledRows
-from cbmflow.method.sampling import sample_to_search
+from cbmflow.method.sampling import Sample
 
 _RIDGES = (1.0, 0.1, 0.03, 0.01, 3e-3, 1e-3, 3e-4, 1e-4)
 
@@ -16,12 +16,12 @@ def fit_dense_probe(
 ) -> tuple[np.ndarray, np.ndarray]:
     """Weights (K, d) and intercepts. The L2 penalty on standardised features falls while the loss on `val` does."""
     where, classes = choose_device(device), int(train[1].max()) + 1
-    searched = sample_to_search(*train)
+    searched = (sample := Sample(train[1])).of(*train)
     mean, scatter = covariance(searched[0], where)
     centre = mean.float().cpu().numpy()
 
-    def examples(features: Matrix, labels: np.ndarray) -> LabelledRows:
-        return LabelledRows(features, labels, np.ones(classes), centre, None, where)
+    def examples(features: Matrix, labels: np.ndarray, weights: np.ndarray) -> LabelledRows:
+        return LabelledRows(features, labels, weights, centre, None, where)
 
     deviation = scatter.diagonal().clamp(min=0).sqrt()
     unit = torch.where(deviation > 1e-6 * mean.abs() + 1e-30, 1 / deviation, 0)
@@ -47,15 +47,15 @@ def fit_dense_probe(
         optimiser.step(objective)
         return free * step
 
-    fitting, held_out = examples(*searched), examples(*sample_to_search(*val))
+    fitting, held_out = examples(*searched, sample.weights), examples(*sample.of(*val), sample.weights)
     best, least, chosen = fitting.priors_only(), np.inf, _RIDGES[0]
     for ridge in _RIDGES:
         trial = fit(fitting, best, ridge)
         if (loss := held_out.score(trial @ basis)[0]) > least:
             break
         best, least, chosen = trial, loss, ridge
-    if (share := fitting.count / len(train[1])) < 1:  # more rows need less of a penalty
+    if sample.share < 1:  # more rows need less of a penalty
         del fitting, held_out
-        best = fit(examples(*train), best, chosen * share)
+        best = fit(examples(*train, np.ones(classes)), best, chosen * sample.share)
     theta = (best @ basis).cpu().numpy()
     return np.ascontiguousarray(theta[:, :-1]), theta[:, -1] - theta[:, :-1] @ centre

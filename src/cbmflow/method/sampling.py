@@ -9,14 +9,26 @@ _ROWS_A_CLASS = 500
 _WORTH_A_SECOND_FIT = 0.8
 
 
-def sample_to_search(features: Matrix, labels: np.ndarray) -> tuple[Matrix, np.ndarray]:
-    """Some rows of each class, in their order. A class keeps its share, but a small one loses no rows."""
-    sizes = np.bincount(numbers := np.unique(labels, return_inverse=True)[1])
-    share = max(_LEAST_ROWS, _ROWS_A_CLASS * len(sizes)) / len(labels)
-    kept = np.minimum(sizes, np.maximum(np.ceil(share * sizes), _ROWS_A_CLASS).astype(int))
-    if kept.sum() > _WORTH_A_SECOND_FIT * len(labels):
-        return features, labels
-    by_class = np.split(numbers.argsort(kind="stable"), sizes.cumsum()[:-1])
-    rng = np.random.default_rng(0)  # every so many rows could fall in step with the order of the data
-    some = np.sort(np.concatenate([rng.permutation(rows)[:count] for rows, count in zip(by_class, kept, strict=True)]))
-    return Subset(features, some), labels[some]
+class Sample:
+    """Of training rows with these labels. A small class loses none, so `weights` give each class its share back."""
+
+    def __init__(self, labels: np.ndarray) -> None:
+        self.classes, sizes = np.unique(labels, return_counts=True)
+        share = max(_LEAST_ROWS, _ROWS_A_CLASS * len(sizes)) / len(labels)
+        kept = np.minimum(sizes, np.maximum(np.ceil(share * sizes), _ROWS_A_CLASS))
+        if kept.sum() > _WORTH_A_SECOND_FIT * len(labels):
+            kept = sizes
+        self.weights, self._rows = sizes / kept, kept.sum()
+        self.share = float(self._rows / len(labels))
+
+    def of(self, features: Matrix, labels: np.ndarray) -> tuple[Matrix, np.ndarray]:
+        """Of the training rows, or of validation rows. Some of those may be repeated, so that the same weights fit."""
+        if self.share == 1:
+            return features, labels
+        by_class = [np.flatnonzero(labels == label) for label in self.classes]
+        counts = np.array([len(rows) for rows in by_class]) / self.weights
+        counts = np.round(counts * min(self.weights.max(), self._rows / counts.sum())).clip(min=1).astype(int)
+        rng = np.random.default_rng(0)  # every so many rows could fall in step with the order of the data
+        drawn = [np.resize(rng.permutation(rows), n) for rows, n in zip(by_class, counts, strict=True) if len(rows)]
+        some = np.sort(np.concatenate(drawn))
+        return Subset(features, some), labels[some]

@@ -118,11 +118,8 @@ class Database:
             shutil.copy(self.path, copy)
             with duckdb.connect(copy, config=_WRITING) as connection:
                 _hide_progress(connection)
-                _limit_memory(connection)
                 for shard in _tables(shards):
-                    _limit_memory(connection, shard)
-                    connection.register("shard", shard)
-                    connection.execute("INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard")
+                    _insert(connection, shard)
                 yield connection
                 connection.execute("CHECKPOINT")  # closing would do it too, but would hide a failure
         for path in shards:
@@ -274,11 +271,16 @@ def _tables(shards: Sequence[Path], **options: Any) -> Iterator[pa.Table]:
         yield table
 
 
-def _limit_memory(connection: duckdb.DuckDBPyConnection, shard: pa.Table | None = None) -> None:
-    """A writer needs room for the whole index, and for a few copies of what it inserts."""
+def _insert(connection: duckdb.DuckDBPyConnection, shard: pa.Table) -> None:
+    """With room for the whole index, and for a few copies of the shard. That is only an estimate of what it needs."""
     ((rows,),) = connection.sql("SELECT count(*) FROM embeddings").fetchall()
-    limit = _WRITER_BYTES + _INDEX_BYTES_A_ROW * rows + (4 * shard.nbytes if shard else 0)
-    connection.execute(f"SET threads = 2; SET memory_limit = '{limit} bytes'")
+    limit = _WRITER_BYTES + _INDEX_BYTES_A_ROW * rows + 4 * shard.nbytes
+    connection.register("shard", shard)
+    query = "INSERT OR IGNORE INTO embeddings SELECT sha256, encoder, vector FROM shard"
+    with suppress(duckdb.OutOfMemoryException, duckdb.TransactionException):
+        connection.execute(f"SET threads = 2; SET memory_limit = '{limit} bytes'; {query}; RESET memory_limit")
+        return
+    connection.execute(f"RESET memory_limit; {query}")
 
 
 def _hide_progress(connection: duckdb.DuckDBPyConnection) -> None:

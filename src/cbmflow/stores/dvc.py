@@ -102,7 +102,7 @@ def _commit(out: Any) -> None:
         out.commit(relink=False)
         return
     out.ignore()
-    version = dvc_folders.record(out.cache, Path(out.fs_path), out.hash_info.value or "")
+    version = dvc_folders.record(out.cache, Path(out.fs_path), out.hash_info.value or "", out.dvcignore.is_ignored_file)
     out.hash_info, out.meta = HashInfo("md5", version.md5), Meta(isdir=True, size=version.size, nfiles=version.files)
 
 

@@ -7,7 +7,8 @@ import hashlib
 import json
 import os
 import tempfile
-from collections.abc import Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import suppress
 from functools import partial
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -20,6 +21,7 @@ from cbmflow.errors import CbmflowError
 from cbmflow.matrices import spans
 
 _FILES_AT_ONCE = 4096
+_IMAGES = "images/"
 _md5 = partial(hashlib.md5, usedforsecurity=False)
 
 
@@ -42,7 +44,9 @@ def contents(cache: Any, version: str) -> Iterator[tuple[str, str]]:
 
 def holds(cache: Any, md5: str) -> bool:
     """DVC trusts a read-only file. It hashes any other, and removes it if it is damaged."""
-    return cache.is_protected(cache.oid_to_path(md5)) or bool(cache.oids_exist([md5]))
+    with suppress(OSError):
+        return cache.is_protected(cache.oid_to_path(md5)) or bool(cache.oids_exist([md5]))
+    return False
 
 
 def holds_all(cache: Any, version: str) -> bool:
@@ -50,20 +54,25 @@ def holds_all(cache: Any, version: str) -> bool:
     return holds(cache, version) and all(holds(cache, md5) for _, md5 in contents(cache, version))
 
 
-def record(cache: Any, folder: Path, earlier: str) -> FolderVersion:
-    """Images are named by their content, so those that the version `earlier` has are not read again."""
-    known = CachedFiles(cache, earlier if earlier and holds(cache, earlier) else "")
-    names, size = files.names_in(folder), 0
+def record(cache: Any, folder: Path, earlier: str, is_ignored: Callable[[str], bool]) -> FolderVersion:
+    """An image is not read again if the version `earlier` has it, and nothing has written to it since."""
+    known, since = CachedFiles(cache, ""), 0
+    with suppress(CbmflowError, OSError):
+        known, since = CachedFiles(cache, earlier), Path(cache.oid_to_path(earlier)).stat().st_mtime_ns
+    names = [name for name in files.names_in(folder) if name.startswith(_IMAGES) or not is_ignored(f"{folder}/{name}")]
+    size = 0
     with tempfile.NamedTemporaryFile() as listing:
         listing.write(b"[")
         for some in spans(len(names), _FILES_AT_ONCE):
             entries, new = [], {}
             for name in names[some]:
-                size += os.stat(path := f"{folder}/{name}").st_size  # noqa: PTH116
-                md5 = known.md5(name.rpartition("/")[2]) if name.startswith("images/") else None
+                stat = os.stat(path := f"{folder}/{name}")  # noqa: PTH116
+                is_as_it_was = name.startswith(_IMAGES) and stat.st_ctime_ns < since
+                md5 = known.md5(name.rpartition("/")[2]) if is_as_it_was else None
                 if not md5 or not holds(cache, md5):
                     new[md5 := _file_md5(path)] = path
                 entries.append({"md5": md5, "relpath": name})
+                size += stat.st_size
             _add(cache, new)
             listing.write(b", " if some.start else b"")
             listing.write(json.dumps(entries)[1:-1].encode())
@@ -82,9 +91,10 @@ def _file_md5(path: str) -> str:
 
 
 def _add(cache: Any, paths: dict[str, str]) -> None:
-    """`paths` are by hash."""
+    """`paths` are by hash. As with DVC's own commit, the caller must check that they have arrived."""
     if new := {md5: path for md5, path in paths.items() if not holds(cache, md5)}:
-        cache.add(list(new.values()), cache.fs, list(new), check_exists=False)
+        with suppress(OSError):
+            cache.add(list(new.values()), cache.fs, list(new), check_exists=False)
 
 
 class CachedFiles(Mapping[str, Path]):

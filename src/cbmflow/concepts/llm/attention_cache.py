@@ -48,8 +48,10 @@ class InPlaceLayer(DynamicLayer):
 
 
 def in_place(cache: Any) -> Any:
-    """Layers of other kinds, as with a sliding window, stay as they are."""
-    cache.layers = [InPlaceLayer(layer) if type(layer) is DynamicLayer else layer for layer in cache.layers]
+    """Empty layers, and those of other kinds, such as a sliding window, stay as they are."""
+    for place, layer in enumerate(cache.layers):
+        if type(layer) is DynamicLayer and layer.get_seq_length():
+            cache.layers[place] = InPlaceLayer(layer)
     return cache
 
 

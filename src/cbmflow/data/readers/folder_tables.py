@@ -97,11 +97,11 @@ def _without_class_folders(tree: Folder, source: DataSource, search: TableSearch
 
 def _beside_class_folders(tree: Folder, source: DataSource, search: TableSearch, folders: Listing) -> Listing | None:
     """None if the folders stand."""
-    if not search.tables:
-        return None
-    params, class_of = source.params, _class_of(folders)
+    params = source.params
     is_asked_for = source.training and bool(params.image or params.label or params.group)
-    tables = search.labelling(lambda table: is_asked_for or _may_overrule_folders(table))
+    if not (tables := search.labelling(lambda table: is_asked_for or _may_overrule_folders(table))):
+        return None
+    class_of = _class_of(folders)
     if not is_asked_for and not (source.names or params.names):
         tables = _named_by_folders(tables, class_of)
     labels = {file: label for each in tables for file, label in each.labels.items() if label}
