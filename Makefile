@@ -6,7 +6,7 @@ BIN := $(VENV)/bin
 INSTALLED := $(VENV)/.installed
 SOURCES := $(shell find src/cbmflow flows tasks -type f -not -path '*/__pycache__/*')
 BENCH_DATA ?= ../shared/data
-BENCH ?= truth untouched backgrounds commands answers judge review accuracy rules leads layer solver embedding scale gpu lime_speed faults gate small_gate intervals rare_classes copies serving growth inspection cluster watermark suggestions exported
+BENCH ?= truth untouched backgrounds commands answers judge review accuracy rules leads layer solver embedding scale gpu lime_speed faults gate small_gate intervals rare_classes copies near_duplicates serving growth inspection cluster watermark suggestions exported
 CONSTRAINTS ?= constraints.txt
 # A $ in an address is no variable.
 ifneq (,$(findstring ://,$(value DATA)))

@@ -11,7 +11,8 @@ from cbmflow.method.algebra import product, read
 
 EXACT_UP_TO = 10_000
 _BLOCK = 4096
-_AXES = 64
+_AXES = 32
+"""With more, the search loses its way in a large graph."""
 _CANDIDATES = 16
 
 
@@ -67,7 +68,7 @@ class SimilarRows:
     @cached_property
     def _index(self) -> Index:
         return Index(
-            ndim=self._axes.shape[1], metric="cos", dtype="i8", connectivity=12, expansion_add=48, expansion_search=64
+            ndim=self._axes.shape[1], metric="cos", dtype="i8", connectivity=12, expansion_add=48, expansion_search=96
         )
 
     def _by_index(self, queries: torch.Tensor, count: int) -> tuple[torch.Tensor, torch.Tensor]:

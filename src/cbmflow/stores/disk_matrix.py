@@ -5,18 +5,16 @@ import os
 import tempfile
 import threading
 import weakref
+from itertools import pairwise
 from pathlib import Path
-from typing import Any
 
 import numpy as np
 
-from cbmflow.matrices import spans
-
-_ROWS_A_MAP = 2048
+from cbmflow.matrices import BLOCK_ROWS
 
 
 class DiskMatrix:
-    """Float32 rows. The file is mapped only briefly, so the rows never add up in this process's memory."""
+    """Float32 rows. The file is read and not mapped, so the rows never add up in this process's memory."""
 
     def __init__(self, folder: Path) -> None:
         self._file = tempfile.TemporaryFile(dir=folder, buffering=0)  # noqa: SIM115
@@ -31,11 +29,12 @@ class DiskMatrix:
                     raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
         self.shape = max(self.shape[0], int(positions.max(initial=-1)) + 1), vectors.shape[1]
 
-    def __getitem__(self, rows: Any, /) -> np.ndarray:
+    def __getitem__(self, rows: np.ndarray, /) -> np.ndarray:
         found = np.empty((len(rows), self.shape[1]), np.float32)
-        # The system maps the neighbours of each row too, so scattered rows are read a few at a time.
-        for some in spans(len(rows), _ROWS_A_MAP):
-            with self._seeking:
-                mapped = np.memmap(self._file, dtype=np.float32, mode="r", shape=self.shape)
-            found[some] = mapped[rows[some]]
+        # Rows that follow each other are read together, up to a size that one read surely returns.
+        starts = np.flatnonzero((np.diff(rows, prepend=-2) != 1) | (np.arange(len(rows)) % BLOCK_ROWS == 0)).tolist()
+        with self._seeking:
+            for start, end in pairwise([*starts, len(rows)]):
+                self._file.seek(int(rows[start]) * found.strides[0])
+                self._file.readinto(found[start:end].data)
         return found
