@@ -15,6 +15,7 @@ from cbmflow.audit.baselines import Linear
 from cbmflow.audit.checks import copies, labels, shortcuts
 from cbmflow.audit.checks.base import CheckResult
 from cbmflow.audit.record import Lineage
+from cbmflow.audit.reliance import Reliance
 from cbmflow.concepts.filters import Fate
 from cbmflow.data.dataset import Dataset, Item, SkippedFile
 from cbmflow.data.sample import SIGNS, draw_scene
@@ -57,7 +58,9 @@ def report(tmp_path_factory):
     )
     fates = [Fate(name, ["file"], [], True, None, 0.6, None, None, "supported", 0.7) for name in CONCEPTS]
     fates += [Fate(f"no {why}", ["file"], [], False, why, 0.2, 0.3, None) for why in ("length", "presence")]
-    shortcut = shortcuts.Shortcut(NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], None, "critical")
+    shortcut = shortcuts.Shortcut(
+        NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], Reliance(images=32, flipped=20, raised=3.0), "critical"
+    )
     found = shortcuts.ShortcutSearch([shortcut], [], [])
     suspects = labels.LabelSearch(5000, 0.03, [labels.Suspect(item, "lemon", 0.9) for item in items[:60]])
     pairs = copies.CopySearch([copies.Pair(items[49], items[0], "near")], [copies.Pair(items[1], items[60], "exact")])
