@@ -59,7 +59,7 @@ def report(tmp_path_factory):
     fates = [Fate(name, ["file"], [], True, None, 0.6, None, None, "supported", 0.7) for name in CONCEPTS]
     fates += [Fate(f"no {why}", ["file"], [], False, why, 0.2, 0.3, None) for why in ("length", "presence")]
     shortcut = shortcuts.Shortcut(
-        NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], Reliance(images=32, flipped=20, raised=3.0), "critical"
+        NASTY, "border", "a border", 0.9, 0.0, 40, items[:6], Reliance(32, flipped=20, raised=3, favoured=2), "critical"
     )
     found = shortcuts.ShortcutSearch([shortcut], [], [])
     suspects = labels.LabelSearch(5000, 0.03, [labels.Suspect(item, "lemon", 0.9) for item in items[:60]])
