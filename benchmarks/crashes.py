@@ -179,6 +179,7 @@ def trial(
     )
     if problems:
         print(run.errors[-2500:], again.errors[-1500:], sep="\n--- again:\n")
+        print(f"  kept in {shutil.copytree(root, tempfile.mkdtemp(prefix='failed-'), dirs_exist_ok=True)}")
     shutil.rmtree(root)
     return "FAILED" if problems else "recovered" if cut else "had ended already"
 
@@ -198,6 +199,7 @@ def main() -> None:
     parser.add_argument("--during", default="", help="only in stretches whose message starts so")
     parser.add_argument("--seed", type=int, default=0)
     options = parser.parse_args()
+    signal.signal(signal.SIGINT, signal.default_int_handler)  # a shell's background jobs ignore it, as would the runs
     rng, totals = random.Random(options.seed), Counter[str]()
 
     with tempfile.TemporaryDirectory() as name, ScriptedLlm() as llm:
