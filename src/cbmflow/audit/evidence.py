@@ -124,7 +124,7 @@ class Evidence(DataEvidence):
     searched: list[Item]
     """The images to look for shortcuts in."""
     found_clean: Path
-    """A file in the cache, which is there once their pixels have shown none."""
+    """A file in the cache, which exists once a search of their pixels has found no shortcut."""
     watermark_scores: dict[str, float]
     own_classifier: str | None
     """The fingerprint of the backbone up to its own classifier, if it has one."""

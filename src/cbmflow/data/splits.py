@@ -130,10 +130,8 @@ def _homes(
 def _inseparable(images: Sequence[HashedImage], group_of: dict[str, str]) -> dict[str, list[HashedImage]]:
     """The groups of copies, joined wherever they share a cohort. Each is named after the first of its groups."""
     in_cohorts = [image for image in images if image.cohort]
-    joined, first = (
-        scipy.cluster.hierarchy.DisjointSet(group_of[image.sha256] for image in in_cohorts),
-        dict[str, str](),
-    )
+    joined = scipy.cluster.hierarchy.DisjointSet(group_of[image.sha256] for image in in_cohorts)
+    first: dict[str, str] = {}
     for image in in_cohorts:
         joined.merge(first.setdefault(image.cohort, group_of[image.sha256]), group_of[image.sha256])
     name_of = {group: name for groups in joined.subsets() for name in [min(groups)] for group in groups}

@@ -182,6 +182,5 @@ def cached_files(root: Path, version: str) -> dvc_folders.CachedFiles:
 
 
 def knows(root: Path, version: str) -> bool:
-    """Whether DVC's cache has the list of a folder's files."""
     with project(root) as repo:
-        return version.endswith(".dir") and repo.cache.local.exists(version)
+        return dvc_folders.knows(repo.cache.local, version)

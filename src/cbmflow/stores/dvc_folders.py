@@ -31,9 +31,14 @@ class FolderVersion(NamedTuple):
     files: int
 
 
+def knows(cache: Any, version: str) -> bool:
+    """Whether the cache has the list of a folder's files."""
+    return version.endswith(".dir") and cache.exists(version)
+
+
 def contents(cache: Any, version: str) -> Iterator[tuple[str, str]]:
     """The path and hash of each file. There are none if the cache does not know the version."""
-    if not version.endswith(".dir") or not cache.exists(version):
+    if not knows(cache, version):
         return
     with (path := Path(cache.oid_to_path(version))).open("rb") as file:
         try:
@@ -84,10 +89,7 @@ def record(cache: Any, folder: Path, earlier: str, is_ignored: Callable[[str], b
 
 def _file_md5(path: str) -> str:
     with open(path, "rb") as file:  # noqa: PTH123
-        total = _md5()
-        while block := file.read(2**16):
-            total.update(block)
-    return total.hexdigest()
+        return hashlib.file_digest(file, _md5).hexdigest()
 
 
 def _add(cache: Any, paths: dict[str, str]) -> None:

@@ -1,4 +1,4 @@
-"""An attention cache that changes in place. transformers copies all of it for each token, which slows a CPU much."""
+"""An attention cache that changes in place. transformers copies all of it for each token, which is slow on a CPU."""
 
 from typing import Any
 

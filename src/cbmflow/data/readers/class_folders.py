@@ -1,6 +1,5 @@
 """Find the level of folders that holds the classes, under any splits, wrappers and storage parts."""
 
-from itertools import repeat
 from pathlib import Path
 
 from cbmflow.data import vocabulary
@@ -42,7 +41,7 @@ class _Search:
         left_out = non_classes(labels, self._params, self._source.names)
         place: dict[Path, tuple[str, str | None]] = {}
         for folder, split in self._classes:
-            place.update(zip(folder.all_files, repeat((folder.name, split))))
+            place |= dict.fromkeys(folder.all_files, (folder.name, split))
 
         files, stray = [], {}
         for file in top.all_files:

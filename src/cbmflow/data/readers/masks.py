@@ -74,7 +74,7 @@ def masks_among(root: Path, files: Iterable[Path]) -> set[Path]:
         elif photo is name:  # it may be named with a word of the publisher's own
             ending = _ENDING.fullmatch(name.stem)
             photo = namesake.get((name.place, ending[1])) if ending else None
-            own_word = ending[2] if ending and photo else "".join(name.file.parts[-2:-1])
+            own_word = ending[2] if ending and photo else name.file.parent.name
             if not photo and len(name.place) > 1:
                 photo = namesake.get((name.place[:-1], name.stem))
         if photo:
