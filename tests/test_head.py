@@ -130,6 +130,12 @@ def test_streaming_in_float32_gives_the_same_head(monkeypatch, tmp_path, device)
     assert SparseHead(3, device=device).fit(x, y, layer=layer).nec_ == 3
 
 
+def test_a_head_in_float32_is_the_same_to_the_last_bit_each_time():
+    x, y = problem(0, 8000, 300, 10)
+    heads = [SparseHead(lam=0.01, refit=False, device="cpu").fit(x.astype(np.float32), y) for _ in range(3)]
+    assert len({(head.gap_, head.coef_.tobytes()) for head in heads}) == 1
+
+
 def test_the_fast_product_takes_any_layout():
     a, b = torch.randn(40, 30), torch.randn(30, 40)
     for left, right in [(a, b), (b.T, a.T), (a[::2, 1:], b[1:, ::3]), (a[:1], b[:, :1])]:

@@ -97,14 +97,12 @@ class LabelledRows:
         return theta
 
     def class_sums(self) -> torch.Tensor:
-        """(K, M + 1): each class's rows, weighted and added up."""
-        total = sum(
-            x.new_zeros(self.classes, x.shape[1]).index_put_(
-                (self.labels[rows],), x * self.weights[rows, None].to(self.dtype), accumulate=True
-            )
-            for rows, x in self._blocks()
-        )
-        return self._from_blocks(torch.as_tensor(total))
+        """(K, M + 1): each class's rows, weighted and added up. Threads would add scattered rows in any order."""
+        total, classes = self.priors.new_zeros(()), torch.arange(self.classes, device=self.device)
+        for rows, x in self._blocks():
+            shares = (classes[:, None] == self.labels[rows]) * self.weights[rows].to(self.dtype)
+            total = total + product(shares, x).double()
+        return self._from_blocks(total)
 
     def evaluate(self, theta: torch.Tensor) -> Point:
         self.passes += 1
