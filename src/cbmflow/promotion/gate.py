@@ -158,7 +158,8 @@ def _accuracy(
         f"On {images} validation images it scores {compared.new_right.mean():.1%}, and {name} "
         f"{compared.old_right.mean():.1%}"
     )
-    signs = f"Its log loss is {abs(loss.value):.2f} {'higher' if loss.value > 0 else 'lower'}."
+    change = f"{abs(loss.value):.2f} {'higher' if loss.value > 0 else 'lower'}"
+    signs = f"Its log loss is {change if round(loss.value, 2) else 'about the same'}."
     doubtful = added.doubtful if added else []
     if added and doubtful:
         signs += (

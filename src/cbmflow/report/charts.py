@@ -44,6 +44,11 @@ def _axes(width: float, height: float, xlabel: str, ylabel: str = "") -> Axes:
     return Figure(figsize=(width, height), layout="constrained").add_subplot(xlabel=xlabel, ylabel=ylabel)
 
 
+def _one_of_many(width: float, height: float, box: tuple[float, float, float, float], xlabel: str) -> Axes:
+    """Fixed margins halve the time that it takes to draw."""
+    return Figure(figsize=(width, height)).add_axes(box, xlabel=xlabel)
+
+
 def _uri(axes: Axes) -> str:
     out = io.BytesIO()
     figure = axes.get_figure(root=True)
@@ -91,8 +96,7 @@ def calibration(bins: Sequence[Mapping[str, Any]]) -> str:
 
 
 def dependence(sweep: Mapping[str, Any]) -> str:
-    """A page has several, and fixed margins halve the time of each."""
-    axes = Figure(figsize=(2.6, 1.7)).add_axes((0.22, 0.26, 0.75, 0.7), xlabel="activation")
+    axes = _one_of_many(2.6, 1.7, (0.22, 0.26, 0.75, 0.7), "activation")
     _plot(axes, sweep["activations"], sweep["probabilities"], _OURS | {"marker": ""})
     axes.set_ylim(bottom=0)
     axes.yaxis.set_major_formatter(PercentFormatter(1))
@@ -101,7 +105,8 @@ def dependence(sweep: Mapping[str, Any]) -> str:
 
 def curve(curves: Mapping[str, Any], kind: str) -> str:
     """`kind` is deletion or insertion."""
-    axes = _axes(2.9, 2.2, "regions hidden" if kind == "deletion" else "regions shown", "log-odds")
+    axes = _one_of_many(2.9, 2.2, (0.24, 0.2, 0.7, 0.68), "regions hidden" if kind == "deletion" else "regions shown")
+    axes.set_ylabel("log-odds")
     _plot(axes, curves["shares"], curves[kind], _OURS, "LIME's order")
     _plot(axes, curves["shares"], curves[f"random_{kind}"], _CHANCE, "random")
     axes.xaxis.set_major_formatter(PercentFormatter(1))
