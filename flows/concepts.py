@@ -14,7 +14,7 @@ from cbmflow.runtime.artifacts import File, TrainingRows
 from cbmflow.runtime.context import RunContext
 from cbmflow.runtime.precision import Precisions, for_a_few_images
 from cbmflow.runtime.run_state import subflow
-from cbmflow.tasks.baselines import embed_prompts
+from cbmflow.tasks.baselines import embed_prompts, embed_scenes
 from cbmflow.tasks.concepts import all_names
 from cbmflow.tasks.encoders import Encoders
 from cbmflow.tasks.evidence import Witness, check_names, embed_bare
@@ -106,7 +106,9 @@ def _test_names(
         embed(run, teacher, [item.sha256 for item in items], counted=False)
     zero_shot = embed_prompts(run, learned.teacher.plain, rows.classes).zero_shot
     witnesses = [
-        Witness(spec=spec, scored=its_own, bare=embed_bare(run, spec.plain, its_own))
+        Witness(
+            spec=spec, scored=its_own, bare=embed_bare(run, spec.plain, its_own), scenes=embed_scenes(run, spec.plain)
+        )
         for spec, its_own in ((learned.teacher, learned.scored), (second, scored))
     ]
     return check_names(run, pool, learned.filtered, run.save_split(items), rows.classes, zero_shot, *witnesses)

@@ -5,7 +5,7 @@ from dataclasses import replace
 import numpy as np
 from pydantic import BaseModel
 
-from cbmflow.concepts import domain, evidence, filters, scoring
+from cbmflow.concepts import evidence, filters, scoring
 from cbmflow.concepts.filters import FilteredConcepts
 from cbmflow.concepts.names import meaningless
 from cbmflow.concepts.pool import Pool
@@ -26,19 +26,21 @@ class Witness(BaseModel):
     spec: EncoderSpec
     scored: ScoredConcepts
     bare: File
+    scenes: File
+    """Its embeddings of phrases for things of all kinds."""
 
     def reading(self, run: RunContext, hashes: list[str]) -> evidence.Reading:
         return evidence.Reading(unit(run.database.embeddings(self.spec.fingerprint, hashes)), self.scored.read(run))
 
     def prominence(self, run: RunContext, reading: evidence.Reading) -> np.ndarray:
-        return evidence.prominence(reading.images, *np.split(run.texts(self.bare), [len(reading.scoring.directions)]))
+        return evidence.prominence(reading.images, run.texts(self.bare), run.texts(self.scenes))
 
 
 @step("scores")
 def embed_bare(run: RunContext, teacher: EncoderSpec, scored: ScoredConcepts) -> File:
-    """The concepts without the domain, which would suit every image, and then phrases for things of all kinds."""
+    """The concepts without the domain, which would suit every image."""
     prompts = [scoring.template_for(None).replace("{}", name) for name in scored.alternatives_of(run)]
-    return run.save_arrays("texts", texts=clip_embeddings(teacher, [*prompts, *domain.PROMPTS]))
+    return run.save_arrays("texts", texts=clip_embeddings(teacher, prompts))
 
 
 @step("evidence", "Testing the names")

@@ -207,7 +207,8 @@ def test_a_few_new_embeddings_are_read_where_they_wait_and_go_in_with_the_next_c
 def test_the_index_finds_the_near_duplicates_that_comparing_all_does(monkeypatch):
     stored = np.load(needs.shared("cifar100-embeddings/train.npz"))["codes"][:12_000]
     features, rng = stored * np.load(needs.shared("cifar100-embeddings/rest.npz"))["scale"], np.random.default_rng(0)
-    copies = features[:1000] + 0.25 * features.std(axis=0) * rng.normal(size=(1000, features.shape[1]))
+    originals = features[::12]  # not the first rows, which are the easiest to find in a graph
+    copies = originals + 0.25 * features.std(axis=0) * rng.normal(size=(1000, features.shape[1]))
     features = np.concatenate([features, copies]).astype(np.float32)
 
     def search():

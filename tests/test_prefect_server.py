@@ -1,11 +1,26 @@
-"""Someone's own Prefect server, and a system that cannot have the embedded one."""
+"""Someone's own Prefect server, the embedded one, and a system that cannot have that."""
 
 import pytest
 from conftest import Cli, contents
+from starlette.responses import Response
+from starlette.testclient import TestClient
 
 from cbmflow.errors import UserError
 from cbmflow.runtime import prefect_server
 from cbmflow.stores.workspace import Workspace
+
+
+def test_a_busy_server_asks_for_a_short_wait_and_then_for_longer_ones():
+    from cbmflow.runtime.prefect_app import with_retry_advice
+
+    statuses = [503, 503, 201, *[503] * 6]
+
+    async def app(*request):
+        await Response(status_code=statuses.pop(0))(*request)
+
+    client = TestClient(with_retry_advice(app))
+    waits = [client.post("/api/task_runs/").headers.get("Retry-After") for _ in range(len(statuses))]
+    assert waits == ["0.1", "0.3", None, "0.1", "0.3", "2", "16", "32", "32"]
 
 
 def commands(tmp_path):

@@ -59,11 +59,15 @@ class Attempt(Generic[Head]):
     """The share of its absolute contributions that patterns take from names."""
 
 
+def class_sums(rows: np.ndarray, labels: np.ndarray, classes: int) -> np.ndarray:
+    return scipy.sparse.eye_array(classes, format="csc")[:, labels] @ rows
+
+
 def class_means(features: Matrix, labels: np.ndarray) -> np.ndarray:
     """(K, d), for labels from 0 to K - 1."""
     sums = np.zeros((labels.max() + 1, features.shape[1]))
     for rows in spans(len(labels)):
-        sums += scipy.sparse.eye_array(len(sums), format="csc")[:, labels[rows]] @ features[rows]
+        sums += class_sums(features[rows], labels[rows], len(sums))
     return sums / np.bincount(labels).clip(min=1)[:, None]
 
 

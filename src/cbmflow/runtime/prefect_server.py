@@ -53,7 +53,7 @@ class EmbeddedServer(LoopbackServer):
             "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_BATCH_SIZE": "500",
             "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_FLUSH_INTERVAL": "1",
         }
-        super().__init__("Prefect", "prefect.server.api.server:create_app", home, settings, port)
+        super().__init__("Prefect", "cbmflow.runtime.prefect_app:create_app", home, settings, port)
         self.url = f"{self.address}/api"
         self.advice = f" Deleting {home} loses only the history of runs, and mends a damaged database."
 

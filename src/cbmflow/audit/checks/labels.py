@@ -15,6 +15,7 @@ from cbmflow.audit.findings import Finding
 from cbmflow.audit.measures import margins
 from cbmflow.data.dataset import Item
 from cbmflow.matrices import Matrix, Subset, spans
+from cbmflow.method.rules import class_sums
 from cbmflow.prose import counted, quoted
 
 LEAST_IMAGES = 50
@@ -66,7 +67,7 @@ def leave_one_out(features: Matrix, labels: np.ndarray, classes: int) -> Judge:
     for rows in spans(count, 2048):
         x = read(rows)
         gram += x.T @ x
-        np.add.at(sums, labels[rows], x)
+        sums += class_sums(x, labels[rows], classes)
     penalised = np.diag([gram.diagonal()[:-1].mean() + 1e-12] * width + [0])
 
     def judge_with(ridge: float) -> Judge:
