@@ -104,6 +104,7 @@ class Scenario:
     name: str
     before: Path | None
     photos: Path
+    undisturbed: Path
     expected: dict
     stretches: list[tuple[str, float]]
 
@@ -115,7 +116,7 @@ def scenario(name: str, before: Path | None, photos: Path, root: Path) -> Scenar
     expected, times = run.finish(), list(run.marks.values())
     assert expected["promoted"], run.errors
     stretches = [(mark, end - start) for mark, start, end in zip(run.marks, times, times[1:], strict=False)]
-    return Scenario(name, before, photos, expected, stretches)
+    return Scenario(name, before, photos, root, expected, stretches)
 
 
 def finished_rows(workspace: Workspace) -> int:
@@ -145,6 +146,17 @@ def alive(processes: list[psutil.Process]) -> int:
         with suppress(psutil.NoSuchProcess):
             count += process.status() != psutil.STATUS_ZOMBIE
     return count
+
+
+def keep_for_comparing(failed: Path, undisturbed: Path) -> None:
+    """A cached file is named for its contents, so the oldest that only one run has shows where they parted."""
+    ours, theirs = (root / ".cbmflow" / "cache" / "files" for root in (failed, undisturbed))
+    own = [path for path in ours.iterdir() if not (theirs / path.name).exists()]
+    print("  only the failed run made", [path.name for path in sorted(own, key=lambda path: path.stat().st_mtime)])
+    kept = Path(tempfile.mkdtemp(prefix="failed-"))
+    for name, root in (("failed", failed), ("undisturbed", undisturbed)):
+        shutil.copytree(root, kept / name)
+    print(f"  both workspaces are kept in {kept}")
 
 
 def trial(
@@ -179,7 +191,7 @@ def trial(
     )
     if problems:
         print(run.errors[-2500:], again.errors[-1500:], sep="\n--- again:\n")
-        print(f"  kept in {shutil.copytree(root, tempfile.mkdtemp(prefix='failed-'), dirs_exist_ok=True)}")
+        keep_for_comparing(root, case.undisturbed)
     shutil.rmtree(root)
     return "FAILED" if problems else "recovered" if cut else "had ended already"
 

@@ -8,6 +8,11 @@ import torch
 from cbmflow.devices import HAS_ONE_DNN, has_cuda
 from cbmflow.matrices import Matrix, spans
 
+# MKL chooses each function's kernel at its first call. If several threads make that call, one may get an inexact kernel
+# (pytorch/pytorch#188792), and the model would differ from run to run.
+for _dtype in (torch.float32, torch.float64):
+    torch.ones(1, dtype=_dtype, device="cpu").exp().log().sqrt()
+
 
 def choose_device(name: str | None) -> torch.device:
     """CUDA when present. Apple's MPS has no float64, which the small solves need."""
