@@ -11,6 +11,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
+from browser import chromium, cut_off
 from click.testing import CliRunner
 from conftest import CONCEPTS, PLAIN_METHOD, QUICK_MODELS, Cli, contents, saved, shell, zipped
 from drawn import answer, draw, inspected, photo, refused, rows, summary
@@ -52,6 +53,18 @@ def test_it_shows_what_a_run_would_use_and_writes_nothing_else(tmp_path):
     assert not pictures_on(answer("inspect", "data", "--no-photos")["report"])
     text = CliRunner().invoke(main, ["inspect", "data"]).stdout
     assert "  5  fern (4 train, 1 test)\n" in text and "val will be carved from train" in text
+
+
+@pytest.mark.parametrize("width", [390, 1280])
+def test_its_page_shows_several_classes_on_one_screen(tmp_path, width):
+    draw(tmp_path / "data", "{moss,fern}/{1..6}.png")
+    report = Path(inspected("data")["report"])
+    with chromium() as browser:
+        page = browser.new_page(viewport={"width": width, "height": 1100})
+        page.goto(report.absolute().as_uri())
+        boxes = [picture.bounding_box() for picture in page.locator("img").all()]
+        assert len(boxes) == 12 and not cut_off(page)
+    assert all(box["width"] > 80 and box["y"] + box["height"] < 1100 for box in boxes)
 
 
 def test_it_refuses_what_a_run_would(tmp_path):
